@@ -1,0 +1,62 @@
+package inspect
+
+import (
+	"context"
+	"time"
+)
+
+// TopicCounts is one delay topic's figures for the whole group, as of each
+// partition's last checkpoint.
+type TopicCounts struct {
+	Name, Target string
+	Partitions   int
+
+	Pending int64
+	// Overdue estimates the pending records that were over a second past their
+	// time. It does not grow while no relay runs; NextDue then lies in the past.
+	Overdue int64
+	// Unread counts the offsets that no checkpoint covers yet. Transaction
+	// markers and cancels take offsets too, so there can be fewer records.
+	Unread int64
+	// NextDue is the earliest due time of a pending record, or zero.
+	NextDue time.Time
+
+	// Checkpoints is how many of the partitions have one.
+	Checkpoints int
+	// Err says why some partition is missing from the figures.
+	Err error
+}
+
+// Status returns every delay topic's counts, in order of name. It reads no
+// records, so its cost does not depend on how many are pending.
+func (in *Inspector) Status(ctx context.Context) ([]TopicCounts, error) {
+	topics, err := in.survey(ctx)
+	if err != nil {
+		return nil, err
+	}
+	counts := make([]TopicCounts, len(topics))
+	for i, topic := range topics {
+		counts[i] = topic.counts()
+	}
+	return counts, nil
+}
+
+func (t *delayTopic) counts() TopicCounts {
+	counts := TopicCounts{Name: t.name, Target: t.target, Partitions: len(t.partitions)}
+	for _, p := range t.partitions {
+		if p.err != nil {
+			counts.Err = p.err
+			continue
+		}
+		if p.committed {
+			counts.Checkpoints++
+		}
+		counts.Pending += p.checkpoint.Pending
+		counts.Overdue += p.checkpoint.Overdue
+		counts.Unread += max(0, p.end-max(p.start, p.checkpoint.Read))
+		if due := time.UnixMilli(p.checkpoint.NextDue).UTC(); p.checkpoint.NextDue != 0 && (counts.NextDue.IsZero() || due.Before(counts.NextDue)) {
+			counts.NextDue = due
+		}
+	}
+	return counts
+}
