@@ -1,0 +1,92 @@
+package inspect
+
+import (
+	"context"
+	"sync"
+	"time"
+
+	"github.com/twmb/franz-go/pkg/kgo"
+	"golang.org/x/sync/errgroup"
+)
+
+const (
+	clockTolerance = 2 * time.Second
+	clockWatch     = time.Second
+	clockSamples   = 32 // partitions
+)
+
+// skew bounds how far this machine's clock is from the brokers'.
+type skew struct {
+	ahead, behind time.Duration // at least
+	measured      bool          // some record was written while we watched
+}
+
+// clock compares this machine's clock with the brokers' timestamps, as Kafka
+// has no request for the time. An old record can only show that this clock is
+// behind. One that is written while we watch can also show that it is ahead.
+func (c *checker) clock(ctx context.Context, topics []string) {
+	ctx, cancel := context.WithTimeout(ctx, probeTimeout)
+	defer cancel()
+	var (
+		mutex    sync.Mutex
+		found    skew
+		watchers errgroup.Group
+		watched  int
+	)
+	for _, topic := range topics {
+		if watched >= clockSamples {
+			break
+		}
+		asked := time.Now()
+		logs, _ := c.logsOf(ctx, topic) // a failure has its own finding
+		for _, log := range logs[:min(len(logs), clockSamples-watched)] {
+			watched++
+			watchers.Go(func() error {
+				return c.watchEnd(ctx, log, func(record *kgo.Record) {
+					mutex.Lock()
+					defer mutex.Unlock()
+					found.behind = max(found.behind, time.Until(record.Timestamp))
+					if record.Offset >= log.end {
+						found.ahead, found.measured = max(found.ahead, asked.Sub(record.Timestamp)), true
+					}
+				})
+			})
+		}
+	}
+	_ = watchers.Wait() // a partition that cannot be read gives no sample
+
+	const subject = "this machine"
+	switch {
+	case found.ahead > clockTolerance:
+		c.add(Fail, checkClock, subject, "", "its clock is at least %v ahead of a broker's, so a relay here would deliver early; synchronise both with NTP", found.ahead.Truncate(time.Second))
+	case found.behind > clockTolerance:
+		c.add(Fail, checkClock, subject, "", "its clock is at least %v behind a broker's, so a relay here would deliver late; synchronise both with NTP", found.behind.Truncate(time.Second))
+	case found.measured:
+		c.add(Pass, checkClock, subject, "", "its clock agrees with the timestamps of new records")
+	default:
+		c.add(Note, checkClock, subject, "", "no record comes from its future; to see whether its clock is ahead, check again while records arrive")
+	}
+}
+
+// watchEnd shows see a partition's last record and any that arrive in a short
+// while, if the broker set their timestamps.
+func (c *checker) watchEnd(ctx context.Context, log partitionLog, see func(*kgo.Record)) error {
+	const logAppendTime = 1
+	from := max(log.start, log.end-1)
+	for _, wait := range []time.Duration{0, clockWatch} {
+		if err := pause(ctx, wait); err != nil {
+			return err
+		}
+		records, next, err := c.fetch(ctx, log, from, true)
+		if err != nil {
+			return err
+		}
+		for _, record := range records {
+			if record.Attrs.TimestampType() == logAppendTime || record.Attrs.IsControl() {
+				see(record)
+			}
+		}
+		from = next
+	}
+	return nil
+}

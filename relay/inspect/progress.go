@@ -1,0 +1,23 @@
+package inspect
+
+import "sync/atomic"
+
+// Progress says how far a long read has come. Another goroutine may watch it.
+// A nil *Progress counts nothing.
+type Progress struct{ done, total atomic.Int64 }
+
+// Offsets returns how many offsets have been read, and how many are known to
+// need reading. Both only grow.
+func (p *Progress) Offsets() (done, total int64) { return p.done.Load(), p.total.Load() }
+
+func (p *Progress) expect(offsets int64) {
+	if p != nil {
+		p.total.Add(max(0, offsets))
+	}
+}
+
+func (p *Progress) advance(offsets int64) {
+	if p != nil {
+		p.done.Add(offsets)
+	}
+}
