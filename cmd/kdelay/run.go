@@ -1,0 +1,149 @@
+package main
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"log/slog"
+	"net"
+	"net/http"
+	"slices"
+	"strings"
+	"syscall"
+	"time"
+
+	"github.com/prometheus/client_golang/prometheus"
+	"github.com/urfave/cli/v3"
+	"golang.org/x/sync/errgroup"
+
+	"example.com/kdelay/relay"
+	"example.com/kdelay/relay/admin"
+	"example.com/kdelay/relay/inspect"
+)
+
+const (
+	processCategory = "Process"
+	defaultHTTP     = "127.0.0.1:9470"
+)
+
+func runCommand() *cli.Command {
+	return &cli.Command{
+		Name:  "run",
+		Usage: "Run the relay",
+		Description: "Reads every delay topic, and writes each record to its target when it is due. Relays of one\n" +
+			"group share the work. SIGTERM or Ctrl-C ends it cleanly.",
+		Flags: slices.Concat(connectionFlags(), namingFlags(), deliveryFlags(), processFlags("info"), []cli.Flag{
+			&cli.StringFlag{
+				Category: processCategory, Name: "data-dir", Value: relay.DefaultConfig().DataDir, TakesFile: true,
+				Usage: "`DIRECTORY` for this relay's wheel; deleting it loses nothing",
+			},
+		}),
+		ArgValidator: noArguments,
+		Action:       run,
+	}
+}
+
+// processFlags are for the commands that run a relay.
+func processFlags(logLevel string) []cli.Flag {
+	return []cli.Flag{
+		&cli.StringFlag{Category: processCategory, Name: "http", Value: defaultHTTP, Usage: "`HOST:PORT` for the page, /healthz, /readyz and /metrics, or off"},
+		&cli.BoolFlag{Category: processCategory, Name: "pprof", Usage: "also serve Go's profiles at /debug/pprof/"},
+		&cli.StringFlag{Category: processCategory, Name: "log-level", Value: logLevel, Usage: "`LEVEL`: debug, info, warn or error"},
+		&cli.StringFlag{Category: processCategory, Name: "log-format", Value: "text", Usage: "`FORMAT`: text or json"},
+	}
+}
+
+func run(ctx context.Context, cmd *cli.Command) error {
+	logger, err := newLogger(cmd)
+	if err != nil {
+		return err
+	}
+	config, err := reachKafka(ctx, cmd)
+	if ctx.Err() != nil {
+		return nil // asked to stop before anything began
+	} else if err != nil {
+		return err
+	}
+	config.Logger = logger
+	listener, err := listenHTTP(cmd.String("http"))
+	if err != nil {
+		return err
+	}
+	return serve(ctx, config, listener, cmd.Bool("pprof"))
+}
+
+// serve runs a relay, and its page on listener unless that is nil, until ctx
+// ends or either fails.
+func serve(ctx context.Context, config relay.Config, listener net.Listener, profiling bool) error {
+	inspector, err := inspect.New(config)
+	if err != nil {
+		return err
+	}
+	defer inspector.Close()
+	registry := prometheus.NewRegistry()
+	running, err := relay.New(config)
+	if err != nil {
+		return err
+	}
+	server := &http.Server{
+		Handler: admin.New(admin.Options{
+			Status: running.Status, Group: inspector.Status, Registry: registry, Profiling: profiling, Version: version(),
+		}),
+		ReadHeaderTimeout: 10 * time.Second,
+		IdleTimeout:       2 * time.Minute,
+		ErrorLog:          slog.NewLogLogger(config.Logger.Handler(), slog.LevelWarn),
+	}
+
+	tasks, ctx := errgroup.WithContext(ctx)
+	page := "off"
+	if listener != nil {
+		page = "http://" + listener.Addr().String()
+		tasks.Go(func() error {
+			if err := server.Serve(listener); !errors.Is(err, http.ErrServerClosed) {
+				return fmt.Errorf("cannot serve --http: %w", err)
+			}
+			return nil
+		})
+	}
+	config.Logger.Info("starting", "version", version(), "group", config.Group, "data_dir", config.DataDir, "http", page)
+	tasks.Go(func() error {
+		// The server outlives the relay, so that probes see it alive while it stops.
+		err := running.Run(ctx)
+		return errors.Join(err, server.Close())
+	})
+	return tasks.Wait()
+}
+
+// listenHTTP returns nil if the address is off.
+func listenHTTP(address string) (net.Listener, error) {
+	if address == "" || switchValue(address) == "false" {
+		return nil, nil
+	}
+	address = strings.TrimSuffix(strings.TrimPrefix(address, "http://"), "/")
+	if _, _, err := net.SplitHostPort(address); err != nil {
+		return nil, fmt.Errorf("--http %q is not an address; write %s for this machine alone, or :9470 for every network", address, defaultHTTP)
+	}
+	listener, err := net.Listen("tcp", address)
+	if errors.Is(err, syscall.EADDRINUSE) {
+		return nil, fmt.Errorf("the address %s is already in use; stop what listens there, or choose another --http", address)
+	} else if err != nil {
+		return nil, fmt.Errorf("cannot serve --http: %w", err)
+	}
+	return listener, nil
+}
+
+func newLogger(cmd *cli.Command) (*slog.Logger, error) {
+	var level slog.Level
+	if name := cmd.String("log-level"); level.UnmarshalText([]byte(strings.Replace(strings.ToLower(name), "warning", "warn", 1))) != nil {
+		return nil, fmt.Errorf("--log-level cannot be %q; choose from debug, info, warn, error", name)
+	}
+	options := &slog.HandlerOptions{Level: level}
+	switch format := cmd.String("log-format"); strings.ToLower(format) {
+	case "text":
+		return slog.New(slog.NewTextHandler(cmd.ErrWriter, options)), nil
+	case "json":
+		return slog.New(slog.NewJSONHandler(cmd.ErrWriter, options)), nil
+	default:
+		return nil, fmt.Errorf("--log-format cannot be %q; choose from text, json", format)
+	}
+}

@@ -1,0 +1,124 @@
+package main
+
+import (
+	"context"
+	"fmt"
+	"slices"
+	"strings"
+
+	"github.com/urfave/cli/v3"
+)
+
+// unknownCommand runs when no command was named, or none matched.
+func unknownCommand(_ context.Context, root *cli.Command) error {
+	if !root.Args().Present() {
+		return cli.ShowRootCommandHelp(root)
+	}
+	var names []string
+	for _, command := range root.VisibleCommands() {
+		names = append(names, command.Name)
+	}
+	name := root.Args().First()
+	if name == "version" {
+		return fmt.Errorf("there is no command %q; did you mean --version?", name) //nolint:staticcheck // a question for people
+	}
+	return fmt.Errorf("there is no command %q; %s", name, suggest(name, names, "", "choose from "+strings.Join(names, ", ")))
+}
+
+// usageError replaces the library's page of help with one sentence.
+func usageError(_ context.Context, cmd *cli.Command, err error, _ bool) error {
+	help := fmt.Sprintf("see '%s --help'", cmd.FullName())
+	name, unknown := strings.CutPrefix(err.Error(), "flag provided but not defined: -")
+	if !unknown {
+		return fmt.Errorf("%w; %s", err, help)
+	}
+	for _, command := range cmd.Commands {
+		if slices.ContainsFunc(command.Flags, func(flag cli.Flag) bool { return slices.Contains(flag.Names(), name) }) {
+			return fmt.Errorf("%s goes after the command, as in 'kdelay %s %[1]s'", dashed(name), command.Name)
+		}
+	}
+	names := []string{"config"}
+	for _, flag := range cmd.Flags {
+		names = append(names, flag.Names()[0])
+	}
+	return fmt.Errorf("%s has no flag %s; %s", cmd.Name, dashed(firstWord(name)), suggest(name, names, "--", help))
+}
+
+// noArguments does not repeat a stray argument, which may be half of a password.
+func noArguments(_ context.Context, cmd *cli.Command) error {
+	if cmd.Args().Present() {
+		return fmt.Errorf("%s takes only flags; quote a value that has spaces, and write a switch as --tls or --tls=false", cmd.Name)
+	}
+	return nil
+}
+
+func dashed(flag string) string {
+	if len(flag) == 1 {
+		return "-" + flag
+	}
+	return "--" + flag
+}
+
+// firstWord cuts a misspelt name short of any value that was run into it.
+func firstWord(name string) string {
+	if i := strings.IndexAny(name, ":= \t\n"); i >= 0 {
+		return name[:i]
+	}
+	return name
+}
+
+// suggest asks whether the nearest of names was meant, or returns otherwise.
+func suggest(written string, names []string, prefix, otherwise string) string {
+	meant := misspelling(written, names)
+	if meant == "" {
+		// Perhaps a part of a name, such as password, or more than one, such as group.id.
+		if i := slices.IndexFunc(names, func(name string) bool {
+			a, b := letters(written), letters(name)
+			return min(len(a), len(b)) > 2 && (strings.Contains(b, a) || strings.HasPrefix(a, b))
+		}); i >= 0 {
+			meant = names[i]
+		} else if strings.Contains(letters(written), "bootstrap") && slices.Contains(names, "brokers") {
+			meant = "brokers" // Kafka's own tools have this name for it
+		} else {
+			return otherwise
+		}
+	}
+	return "did you mean " + prefix + meant + "?"
+}
+
+// misspelling returns the name that is a slip or two away from written, or "".
+func misspelling(written string, names []string) string {
+	nearest, least := "", 3
+	for _, name := range names {
+		if slips := editDistance(letters(written), letters(name)); slips < least && slips*3 <= len(letters(name)) {
+			nearest, least = name, slips
+		}
+	}
+	return nearest
+}
+
+func letters(name string) string {
+	return strings.NewReplacer("-", "", "_", "", ".", "", " ", "").Replace(strings.ToLower(name))
+}
+
+// editDistance counts insertions, deletions, changes and swaps of neighbours.
+func editDistance(a, b string) int {
+	var beforeLast, last []int
+	for i := range len(a) + 1 {
+		row := make([]int, len(b)+1)
+		for j := range row {
+			switch {
+			case i == 0 || j == 0:
+				row[j] = i + j
+			case a[i-1] == b[j-1]:
+				row[j] = last[j-1]
+			case i > 1 && j > 1 && a[i-1] == b[j-2] && a[i-2] == b[j-1]:
+				row[j] = 1 + min(last[j], row[j-1], beforeLast[j-2])
+			default:
+				row[j] = 1 + min(last[j], row[j-1], last[j-1])
+			}
+		}
+		beforeLast, last = last, row
+	}
+	return last[len(b)]
+}
