@@ -53,13 +53,15 @@ func New(opts Options) http.Handler {
 		plain(w, http.StatusOK, "ready")
 	})
 	mux.Handle("GET /metrics", metricsHandler(opts))
+	mux.Handle("GET /{$}", pageHandler(opts))
+	mux.HandleFunc("GET /assets/{name}", serveAsset)
 	if opts.Profiling {
 		// No /debug/pprof/cmdline: a flag can hold a password.
 		mux.HandleFunc("GET /debug/pprof/", pprof.Index)
 		mux.HandleFunc("GET /debug/pprof/profile", pprof.Profile)
 		mux.HandleFunc("GET /debug/pprof/trace", pprof.Trace)
 	}
-	return mux
+	return withBrowserHeaders(mux)
 }
 
 func metricsHandler(opts Options) http.Handler {

@@ -3,6 +3,7 @@ package admin
 import (
 	"maps"
 	"runtime"
+	"slices"
 	"time"
 
 	"github.com/prometheus/client_golang/prometheus"
@@ -13,7 +14,7 @@ import (
 // These series exist from the start, at 0: Prometheus sees no increase in a
 // counter that is born at 1.
 var (
-	deadLetterReasons = []string{"no-time", "bad-header", "target-denied", "target-unavailable", "rejected", "expired"}
+	deadLetterReasons = slices.Collect(maps.Keys(deadLetterMeanings))
 	copyNeeds         = []string{"carry", "rescue", "time", "retry", "repeat"}
 )
 
