@@ -21,6 +21,34 @@ var (
 	weekdayNames = []string{"sunday", "monday", "tuesday", "wednesday", "thursday", "friday", "saturday"}
 )
 
+// plainRFC3339 is a short cut for the commonest calendar times, which agrees with
+// calendarTime: 2027-01-15T08:00:00, perhaps a fraction, then Z or +01:00.
+func plainRFC3339(t []byte) (c civil, ok bool) {
+	const secondsEnd = len("2027-01-15T08:00:00")
+	if len(t) <= secondsEnd || t[4] != '-' || t[7] != '-' || t[10] != 'T' || t[13] != ':' || t[16] != ':' {
+		return c, false
+	}
+	ok = true
+	pair := func(at int) int {
+		ok = ok && isDigit(t[at]) && isDigit(t[at+1])
+		return int(t[at]-'0')*10 + int(t[at+1]-'0')
+	}
+	c.year, c.month, c.day = pair(0)*100+pair(2), pair(5), pair(8)
+	c.hour, c.minute, c.second = pair(11), pair(14), pair(17)
+	s := scanner{text: t, at: secondsEnd}
+	if s.take('.') {
+		fraction := s.digits()
+		c.milli, ok = fractionUp(fraction, 1000), ok && len(fraction) > 0
+	}
+	zone := s.rest()
+	if len(zone) != len("+01:00") || zone[0] != '+' && zone[0] != '-' || zone[3] != ':' {
+		return c, ok && string(zone) == "Z"
+	}
+	hours, minutes := pair(s.at+1), pair(s.at+4)
+	c.offsetSeconds = int(s.sign()) * (hours*3600 + minutes*60)
+	return c, ok && hours <= 23 && minutes <= 59
+}
+
 // calendarTime reads a date, a time of day and an offset from UTC. It does not
 // use time.Parse, which reads zone names by the host's data and rounds down.
 func calendarTime(text []byte) (int64, flaw) {
@@ -81,7 +109,8 @@ func (s *scanner) inWords() (int64, flaw) {
 	}
 	year := func() bool {
 		s.skipGap()
-		return s.fixed(4, &c.year)
+		ahead := *s
+		return len(ahead.digits()) == 4 && s.fixed(4, &c.year)
 	}
 	if monthFirst := month(); !day() || !monthFirst && !month() {
 		return 0, notTime

@@ -105,14 +105,25 @@ func (l *cronLine) next(t time.Time) time.Time {
 		if !first.After(t) || skipped && everyHour {
 			continue
 		}
-		if everyHour { // the clocks may go back before first
-			offset := l.offset(t.Add(day))
-			again := l.wall.Next(t.UTC().Add(offset)).Add(-offset)
-			if l.offset(again) == offset && again.After(t) && again.Before(first) {
-				return again
-			}
+		if everyHour {
+			return l.secondShowingOr(t, first)
 		}
 		return first
+	}
+}
+
+// secondShowingOr returns first, unless the clocks go back after t and show one
+// of the line's times again before that.
+func (l *cronLine) secondShowingOr(t, first time.Time) time.Time {
+	offset := l.offset(t.Add(day))
+	for {
+		t = l.wall.Next(t.UTC().Add(offset)).Add(-offset)
+		if !t.Before(first) {
+			return first
+		}
+		if l.offset(t) == offset {
+			return t
+		}
 	}
 }
 

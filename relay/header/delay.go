@@ -96,7 +96,9 @@ func (s *scanner) unitDelay(total *span, sign int64) flaw {
 		}
 		if s.done() {
 			// Jackson, and so Spring, writes a Duration as seconds with nine decimals.
-			if previous != 0 || !d.isZero() && len(d.fraction) != 9 {
+			// With ten digits before them, it is an Instant in the wrong header.
+			jackson := len(d.fraction) == 9 && len(d.whole) < 10
+			if previous != 0 || !jackson && !d.isZero() {
 				return noUnit
 			}
 			total.add(sign, d, time.Second)

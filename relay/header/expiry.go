@@ -29,8 +29,7 @@ func (e Expiry) String() string {
 	}
 }
 
-// readExpiry tries a time first. Only Jackson's seconds with nine decimals can
-// be read both ways, and ten digits of them are an Instant, not 32 years or more.
+// readExpiry takes a time or a delay. No value is both.
 func readExpiry(value []byte) (Expiry, flaw) {
 	ms, asTime := parseTime(value)
 	if asTime == none {

@@ -67,7 +67,9 @@ func parseTime(value []byte) (ms int64, why flaw) {
 	}
 	text := clean(value)
 	s := scanner{text: text}
-	if d, ok := s.number(); ok && s.done() {
+	if c, ok := plainRFC3339(text); ok {
+		ms, why = c.unixMs()
+	} else if d, ok := s.number(); ok && s.done() {
 		ms, why = unixTime(d)
 	} else {
 		ms, why = calendarTime(text)
