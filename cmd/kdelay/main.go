@@ -20,6 +20,7 @@ var release string
 func main() {
 	ctx, stop := signal.NotifyContext(context.Background(), os.Interrupt, syscall.SIGTERM)
 	context.AfterFunc(ctx, stop) // a second signal ends the process at once
+	cli.FlagStringer = flagHelp(cli.FlagStringer)
 	err := rootCommand().Run(ctx, os.Args)
 	if err == nil {
 		return
@@ -42,6 +43,12 @@ func rootCommand() *cli.Command {
 			"half an hour later. To see it work, try 'kdelay dev'.",
 		Commands: []*cli.Command{
 			runCommand(),
+			devCommand(),
+			sendCommand(),
+			cancelCommand(),
+			statusCommand(),
+			redriveCommand(),
+			checkCommand(),
 		},
 		Flags: []cli.Flag{
 			&cli.StringFlag{

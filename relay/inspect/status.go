@@ -1,8 +1,12 @@
 package inspect
 
 import (
+	"cmp"
 	"context"
+	"errors"
 	"time"
+
+	"github.com/twmb/franz-go/pkg/kerr"
 )
 
 // TopicCounts is one delay topic's figures for the whole group, as of each
@@ -29,8 +33,11 @@ type TopicCounts struct {
 
 // Status returns every delay topic's counts, in order of name. It reads no
 // records, so its cost does not depend on how many are pending.
-func (in *Inspector) Status(ctx context.Context) ([]TopicCounts, error) {
-	topics, err := in.survey(ctx)
+func (in *Inspector) Status(ctx context.Context) ([]TopicCounts, error) { return in.StatusOf(ctx) }
+
+// StatusOf is Status for the named delay topics, or with none for all.
+func (in *Inspector) StatusOf(ctx context.Context, names ...string) ([]TopicCounts, error) {
+	topics, err := in.survey(ctx, names...)
 	if err != nil {
 		return nil, err
 	}
@@ -59,4 +66,15 @@ func (t *delayTopic) counts() TopicCounts {
 		}
 	}
 	return counts
+}
+
+// Relays returns how many relays are in the group. A dead one counts until its
+// session times out.
+func (in *Inspector) Relays(ctx context.Context) (int, error) {
+	groups, err := in.admin.DescribeGroups(ctx, in.cfg.Group)
+	group := groups[in.cfg.Group]
+	if err = cmp.Or(err, group.Err); err != nil && !errors.Is(err, kerr.GroupIDNotFound) {
+		return 0, in.blameGroup(err)
+	}
+	return len(group.Members), nil
 }

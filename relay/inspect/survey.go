@@ -9,6 +9,7 @@ import (
 	"strings"
 
 	"github.com/twmb/franz-go/pkg/kadm"
+	"github.com/twmb/franz-go/pkg/kerr"
 
 	"example.com/kdelay/offsets"
 )
@@ -36,7 +37,7 @@ func (in *Inspector) survey(ctx context.Context, names ...string) ([]delayTopic,
 	// The commits come first, so that no checkpoint is ahead of its partition's end.
 	commits, err := in.admin.FetchOffsets(ctx, in.cfg.Group)
 	if err != nil {
-		return nil, permission{operation: opDescribe, resource: onGroup, name: in.cfg.Group}.blame(fmt.Errorf("group %s: %w", in.cfg.Group, err))
+		return nil, in.blameGroup(err)
 	}
 	logs, err := in.logs(ctx, details)
 	if err != nil {
@@ -68,12 +69,24 @@ func (in *Inspector) delayTopics(ctx context.Context, names []string) (kadm.Topi
 	details := make(kadm.TopicDetails)
 	for _, name := range names {
 		detail, err := in.describeTopic(ctx, name)
-		if err != nil {
+		if errors.Is(err, kerr.UnknownTopicOrPartition) || errors.Is(err, kerr.InvalidTopicException) {
+			return nil, noTopicError(name)
+		} else if err != nil {
 			return nil, err
 		}
 		details[name] = detail
 	}
 	return details, nil
+}
+
+type noTopicError string
+
+func (e noTopicError) Error() string {
+	return fmt.Sprintf("there is no topic %s; 'kdelay status' lists the delay topics", string(e))
+}
+
+func (in *Inspector) blameGroup(err error) error {
+	return permission{operation: opDescribe, resource: onGroup, name: in.cfg.Group}.blame(fmt.Errorf("group %s: %w", in.cfg.Group, err))
 }
 
 func (in *Inspector) isDelayTopic(name string) bool { return strings.HasPrefix(name, in.cfg.Prefix) }

@@ -1,0 +1,105 @@
+package main
+
+import (
+	"cmp"
+	"context"
+	"fmt"
+	"slices"
+	"strings"
+	"time"
+
+	"github.com/urfave/cli/v3"
+
+	"example.com/kdelay/relay"
+	"example.com/kdelay/relay/inspect"
+)
+
+func redriveCommand() *cli.Command {
+	guarantee := slices.DeleteFunc(deliveryFlags(), func(flag cli.Flag) bool { return flag.Names()[0] != "guarantee" })
+	return &cli.Command{
+		Name:      "redrive",
+		Usage:     "Send dead letters back to their delay topics",
+		ArgsUsage: "[TOPIC | TOPIC/PARTITION/OFFSET]...",
+		Description: "Sends every dead letter that matches, or all of them. Each goes back once, however often and\n" +
+			"with whatever filters this runs. A record that was already due does not wait again.",
+		Flags: reportFlags(slices.Concat(filterFlags("dead-lettered"), guarantee, []cli.Flag{
+			&cli.BoolFlag{Name: "dry-run", Aliases: []string{"n"}, Usage: "show what would be sent, and write nothing"},
+			&cli.BoolFlag{Name: "keep-id", Usage: "keep delay-id and delay-repeat; the record then replaces any pending one with its id"},
+			&cli.BoolFlag{Name: "ignore-expiry", Usage: "drop delay-expires, and so send expired records too"},
+		})...),
+		Action: func(ctx context.Context, cmd *cli.Command) error {
+			return inspecting(ctx, cmd, func(config relay.Config, inspector *inspect.Inspector) error {
+				return redrive(ctx, cmd, config, inspector)
+			})
+		},
+	}
+}
+
+type redriveRow struct {
+	DeadLetter inspect.Location `json:"dead_letter"`
+	Source     inspect.Location `json:"source,omitzero"`
+	Reason     string           `json:"reason"`
+	Outcome    inspect.Outcome  `json:"outcome"`
+	To         inspect.Location `json:"to,omitzero"`
+	Why        string           `json:"why,omitempty"`
+
+	key []byte
+}
+
+func (r redriveRow) cells(time.Time) []string {
+	outcome := string(r.Outcome)
+	if r.Outcome == inspect.Sent {
+		outcome += " to " + r.To.String()
+	} else if r.Why != "" {
+		outcome += ": " + r.Why
+	}
+	return []string{r.DeadLetter.String(), place(r.Source), brief(r.key), escaped(cmp.Or(r.Reason, "-")), escaped(outcome)}
+}
+
+// place shows a location that a record's header gave, and so may be missing or hostile.
+func place(l inspect.Location) string {
+	if l == (inspect.Location{}) {
+		return "-"
+	}
+	return escaped(l.String())
+}
+
+func redrive(ctx context.Context, cmd *cli.Command, config relay.Config, inspector *inspect.Inspector) error {
+	filter, err := readFilter(cmd, config, true)
+	if err != nil {
+		return err
+	}
+	rows := newStream(cmd, "DEAD-LETTER", "SOURCE", "KEY", "REASON", "OUTCOME")
+	outcomes := map[inspect.Outcome]int{}
+	err = inspector.Redrive(ctx, inspect.RedriveOptions{
+		Filter: filter, DryRun: cmd.Bool("dry-run"), KeepID: cmd.Bool("keep-id"), IgnoreExpiry: cmd.Bool("ignore-expiry"), Progress: &rows.progress,
+	}, func(r inspect.Redriven) error {
+		outcomes[r.Outcome]++
+		if r.Outcome == inspect.AlreadySent {
+			return nil // or every run would list all that came before it
+		}
+		line := redriveRow{DeadLetter: r.Location, Source: r.Source, Reason: r.Reason, Outcome: r.Outcome, To: r.To, key: r.Record.Key}
+		if r.Why != nil {
+			line.Why = r.Why.Error()
+		}
+		return rows.add(line)
+	})
+	if err = cmp.Or(err, rows.close()); err != nil && len(outcomes) == 0 {
+		return err
+	}
+
+	summary := []string{"Sent " + counted(outcomes[inspect.Sent], "dead letter")}
+	if cmd.Bool("dry-run") {
+		summary[0] = "Would send " + counted(outcomes[inspect.WouldSend], "dead letter")
+	}
+	for _, outcome := range []inspect.Outcome{inspect.AlreadySent, inspect.Skipped, inspect.Refused} {
+		if outcomes[outcome] > 0 {
+			summary = append(summary, fmt.Sprint(outcomes[outcome], " ", strings.ReplaceAll(string(outcome), "-", " ")))
+		}
+	}
+	remark(cmd, "%s.", strings.Join(summary, "; "))
+	if err == nil && outcomes[inspect.Refused] > 0 {
+		return fmt.Errorf("%s could not be sent; mend the cause, and run this again", counted(outcomes[inspect.Refused], "dead letter"))
+	}
+	return err
+}
