@@ -1,0 +1,56 @@
+package wheel
+
+import (
+	"errors"
+	"fmt"
+	"math"
+
+	"github.com/dgraph-io/badger/v4"
+	"github.com/dgraph-io/badger/v4/options"
+)
+
+// versioned is a Badger database that one goroutine writes. It numbers its own
+// versions, which makes a read several times cheaper than Badger's oracle does.
+type versioned struct {
+	db      *badger.DB
+	version uint64
+}
+
+func leanOptions(dir string) badger.Options {
+	return badger.DefaultOptions(dir).
+		WithLogger(nil).WithMetricsEnabled(false).WithDetectConflicts(false).
+		WithCompression(options.None).WithBlockCacheSize(0).
+		WithNumCompactors(2).WithNumMemtables(2).
+		// Damage that a compaction finds ends the process, so find it on opening.
+		WithChecksumVerificationMode(options.OnTableRead)
+}
+
+func openVersioned(opts badger.Options) (v versioned, err error) {
+	defer asDamage(&err)
+	db, err := badger.OpenManaged(opts)
+	if err != nil {
+		return v, err
+	}
+	return versioned{db: db, version: db.MaxVersion()}, nil
+}
+
+// asDamage turns the panics with which Badger meets torn files into errors.
+func asDamage(err *error) {
+	if cause := recover(); cause != nil {
+		*err = fmt.Errorf("%w: %v", ErrDamaged, cause)
+	}
+}
+
+func (v *versioned) reader() *badger.Txn { return v.db.NewTransactionAt(math.MaxUint64, false) }
+
+// write applies changes under a new version, in order but not atomically. Only
+// then may older versions go.
+func (v *versioned) write(changes func(*badger.WriteBatch) error) error {
+	v.version++
+	batch := v.db.NewWriteBatchAt(v.version)
+	if err := errors.Join(changes(batch), batch.Flush()); err != nil {
+		return err
+	}
+	v.db.SetDiscardTs(v.version)
+	return nil
+}

@@ -1,0 +1,71 @@
+package wheel_test
+
+import (
+	"math/rand/v2"
+	"syscall"
+	"testing"
+	"time"
+
+	"example.com/kdelay/wheel"
+)
+
+func processCPU(b *testing.B) time.Duration {
+	var usage syscall.Rusage
+	if err := syscall.Getrusage(syscall.RUSAGE_SELF, &usage); err != nil {
+		b.Fatal(err)
+	}
+	return time.Duration(usage.Utime.Nano() + usage.Stime.Nano())
+}
+
+// BenchmarkInAndOut files 200-byte items due at random over an hour, then lets
+// the hour pass, with its cascades and saves. cpu-ns/item counts every thread.
+// Run it with -benchtime 3000000x.
+func BenchmarkInAndOut(b *testing.B) {
+	const start, hour, stepMs = 1_800_000_000_000, 3_600_000, 250
+	disk, err := wheel.OpenDisk(b.TempDir())
+	if err != nil {
+		b.Fatal(err)
+	}
+	store, _, err := wheel.Open(disk, wheel.DefaultLimits())
+	if err != nil {
+		b.Fatal(err)
+	}
+	w := store.NewWheel(func(int64) bool { return true })
+	lastSave := time.Now()
+	keepUp := func(now int64) {
+		for store.Full() || store.Upkeep(now) {
+			if store.Full() {
+				time.Sleep(time.Millisecond)
+			}
+		}
+		if time.Since(lastSave) > time.Second && !store.Saving() {
+			store.Save(nil, now)
+			lastSave = time.Now()
+		}
+	}
+	random := rand.NewChaCha8([32]byte{})
+	payload := make([]byte, 200)
+	_, _ = random.Read(payload)
+
+	before := processCPU(b)
+	b.ResetTimer()
+	for id := range int64(b.N) {
+		w.Add(wheel.Item{Key: wheel.Key{Due: start + int64(random.Uint64()%hour), Rank: id, ID: id}, Payload: payload}, start)
+		if id%5000 == 0 {
+			keepUp(start)
+		}
+	}
+	taken := 0
+	for now := int64(start); now <= start+hour; now += stepMs {
+		keepUp(now)
+		for key, ok := w.First(); ok && key.Due <= now; key, ok = w.First() {
+			if item, _ := w.Pop(); len(item.Payload) == len(payload) {
+				taken++
+			}
+		}
+	}
+	if err := disk.Close(); err != nil || store.Err() != nil || taken != b.N {
+		b.Fatalf("took %d of %d items: %v, %v", taken, b.N, err, store.Err())
+	}
+	b.ReportMetric(float64(processCPU(b)-before)/float64(b.N), "cpu-ns/item")
+}

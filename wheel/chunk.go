@@ -1,0 +1,168 @@
+package wheel
+
+import (
+	"bytes"
+	"fmt"
+	"slices"
+)
+
+// stage is how far a chunk has come on its way to the disk.
+type stage uint8
+
+const (
+	gathering stage = iota // unsorted, and taking items
+	sealed                 // sorted, and only in memory
+	writing                // handed to the backend, and still in memory
+	stored                 // only on disk
+	gone                   // used up or filed again
+)
+
+// chunk is a run of one slot's items, and a cursor over them.
+type chunk struct {
+	id    uint64
+	slot  *slot
+	stage stage
+
+	head    Key   // the lowest key left
+	lastDue int64 // the latest due time
+	lowID   int64 // the lowest id that it ever held
+	count   int   // items left
+	size    int   // bytes, including those of items already taken
+	cursor  int   // where the head item starts
+
+	// data is the whole chunk until it is stored. From then on it is a window,
+	// which starts at windowAt and holds at least the head item, or is nil.
+	data     []byte
+	windowAt int
+	checked  bool // against its checksum, since the store opened
+
+	heapAt, slotAt, heldAt int // in Wheel.merge, slot.chunks and Store.held
+}
+
+func (c *chunk) bytesLeft() int { return c.size - c.cursor }
+
+// gather appends an item to an open chunk.
+func (s *Store) gather(c *chunk, item Item) {
+	if need := len(c.data) + longestHead + len(item.Payload); need > cap(c.data) {
+		// Doubling copies less than append would, but must not overshoot a full chunk.
+		room := max(need, min(2*cap(c.data), s.limits.ChunkBytes+s.limits.ChunkBytes/16))
+		s.heldBytes += room - cap(c.data)
+		c.data = append(make([]byte, 0, room), c.data...)
+	}
+	c.data = appendItem(c.data, item)
+	c.size = len(c.data)
+	c.count++
+	c.lastDue = max(c.lastDue, item.Due)
+	c.lowID = min(c.lowID, item.ID)
+}
+
+// extent is an item's place in an unsorted chunk.
+type extent struct {
+	key        Key
+	start, end int
+}
+
+// seal sorts an open chunk, which then takes no more items.
+func (s *Store) seal(c *chunk) {
+	if c.stage != gathering {
+		return
+	}
+	c.stage, c.slot.open = sealed, nil
+
+	extents := s.extents[:0]
+	for start := 0; start < c.size; {
+		key, _, size := readHead(c.data[start:])
+		extents = append(extents, extent{key, start, start + size})
+		start += size
+	}
+	s.extents = extents
+	byKey := func(a, b extent) int { return a.key.Compare(b.key) }
+	if slices.IsSortedFunc(extents, byKey) {
+		return
+	}
+	slices.SortFunc(extents, byKey)
+	sorted := make([]byte, 0, c.size+checksumBytes)
+	for _, e := range extents {
+		sorted = append(sorted, c.data[e.start:e.end]...)
+	}
+	s.heldBytes += cap(sorted) - cap(c.data)
+	c.data = sorted
+}
+
+// unread returns the chunk from its head item on: at least that item and the
+// next one's head, and up to atLeast bytes if it has to go to the disk. It
+// returns nil if the store has failed.
+func (s *Store) unread(c *chunk, atLeast int) []byte {
+	s.seal(c)
+	if c.data == nil && s.err == nil {
+		s.fail(s.backend.View(c.id, func(value []byte) error {
+			if len(value) != c.size+checksumBytes || !c.checked && !intact(value) {
+				return fmt.Errorf("%w: chunk %d fails its checksum", ErrDamaged, c.id)
+			}
+			c.checked = true
+			rest := value[c.cursor:c.size]
+			_, _, headEnd := readHead(rest)
+			s.setWindow(c, bytes.Clone(rest[:min(len(rest), max(atLeast, headEnd+longestHead))]))
+			return nil
+		}))
+	}
+	if c.data == nil {
+		return nil
+	}
+	return c.data[c.cursor-c.windowAt:]
+}
+
+// remainder returns all that is left of a chunk, and keeps no window on it.
+func (s *Store) remainder(c *chunk) []byte {
+	s.closeWindow(c)
+	rest := s.unread(c, c.size)
+	s.closeWindow(c)
+	return rest
+}
+
+// windowAllowance shrinks as windows use up their budget, so that any number of
+// chunks can be merged: n of them settle at a share of 1/(n+256) each.
+func (s *Store) windowAllowance() int { return (s.limits.WindowBytes - s.windowBytes) / 256 }
+
+func (s *Store) setWindow(c *chunk, window []byte) {
+	s.windowBytes += len(window) - len(c.data)
+	c.data, c.windowAt = window, c.cursor
+}
+
+func (s *Store) closeWindow(c *chunk) {
+	if c.stage == stored {
+		s.setWindow(c, nil)
+	}
+}
+
+// advance moves the cursor of a chunk that has more items past its head item,
+// after which the window has rest.
+func (s *Store) advance(c *chunk, itemBytes int, rest []byte) {
+	c.cursor += itemBytes
+	head, _, headEnd := readHead(rest)
+	c.head = head
+	if len(rest) < min(c.bytesLeft(), headEnd+longestHead) {
+		s.closeWindow(c)
+	}
+}
+
+// merge is a heap of chunks by their head keys, for container/heap.
+type merge []*chunk
+
+func (m merge) Len() int           { return len(m) }
+func (m merge) Less(i, j int) bool { return m[i].head.Compare(m[j].head) < 0 }
+
+func (m merge) Swap(i, j int) {
+	m[i], m[j] = m[j], m[i]
+	m[i].heapAt, m[j].heapAt = i, j
+}
+
+func (m *merge) Push(c any) {
+	c.(*chunk).heapAt = len(*m)
+	*m = append(*m, c.(*chunk))
+}
+
+func (m *merge) Pop() any {
+	*m = slices.Delete(*m, len(*m)-1, len(*m))
+	return nil
+}

@@ -1,0 +1,225 @@
+package wheel
+
+import (
+	"errors"
+	"os"
+	"path/filepath"
+	"sync"
+	"sync/atomic"
+	"time"
+)
+
+// Disk is the [Backend] on Badger. One goroutine applies the writes, and between
+// them gives dead space back, so that a store's owner never waits for a write.
+type Disk struct {
+	dir   string
+	blobs *blobs
+	keys  *keys
+
+	mu    sync.Mutex
+	queue []*Write
+
+	applied atomic.Uint64
+	failure atomic.Pointer[error]
+	starved atomic.Bool
+
+	wake, closing, closed chan struct{}
+}
+
+// OpenDisk opens or creates the directory of a store. After any error but
+// [ErrNoSpace], the way on is to delete it.
+func OpenDisk(dir string) (*Disk, error) {
+	if err := os.MkdirAll(dir, 0o700); err != nil {
+		return nil, err
+	}
+	free, reserve, err := space(dir)
+	if err != nil {
+		return nil, err
+	}
+	if free < reserve/2 {
+		return nil, ErrNoSpace
+	}
+	if err := markOpen(dir); err != nil {
+		return nil, err
+	}
+	d := &Disk{dir: dir, wake: make(chan struct{}, 1), closing: make(chan struct{}), closed: make(chan struct{})}
+	if d.blobs, err = openBlobs(filepath.Join(dir, "chunks")); err != nil {
+		return nil, err
+	}
+	if d.keys, err = openKeys(filepath.Join(dir, "index")); err != nil {
+		return nil, errors.Join(err, d.blobs.db.Close())
+	}
+	go func() {
+		defer close(d.closed)
+		if err := d.run(); err != nil {
+			d.failure.Store(&err)
+		}
+	}()
+	return d, nil
+}
+
+// Close applies the writes that are queued, and closes the store. On a full
+// volume it leaves the files as a crash would, and holds them until the process ends.
+func (d *Disk) Close() error {
+	close(d.closing)
+	<-d.closed
+	if free, reserve, err := space(d.dir); err == nil && free < reserve/2 {
+		return ErrNoSpace
+	}
+	if err := errors.Join(d.blobs.db.Close(), d.keys.db.Close()); err != nil {
+		return err
+	}
+	return os.Remove(filepath.Join(d.dir, openMarker))
+}
+
+// Usage measures the store's files. It is safe for any goroutine.
+func (d *Disk) Usage() Usage {
+	free, _, _ := space(d.dir) // the writer reports a volume that has gone
+	return Usage{Bytes: allocated(d.dir), FreeBytes: free, Starved: d.starved.Load()}
+}
+
+// Submit implements [Backend].
+func (d *Disk) Submit(write *Write) {
+	d.mu.Lock()
+	d.queue = append(d.queue, write)
+	d.mu.Unlock()
+	select {
+	case d.wake <- struct{}{}:
+	default:
+	}
+}
+
+// Applied implements [Backend].
+func (d *Disk) Applied() (uint64, error) {
+	if err := d.failure.Load(); err != nil {
+		return d.applied.Load(), *err
+	}
+	return d.applied.Load(), nil
+}
+
+// View implements [Backend].
+func (d *Disk) View(id uint64, read func([]byte) error) error { return d.blobs.view(id, read) }
+
+// Blobs implements [Backend]. It must come before any write.
+func (d *Disk) Blobs() ([]uint64, error) { return d.blobs.list() }
+
+// Lookup implements [Backend].
+func (d *Disk) Lookup(key IndexKey) ([]byte, error) { return d.keys.get(key) }
+
+func (d *Disk) run() (err error) {
+	defer asDamage(&err)
+	// Learning of garbage blocks reads for a moment, so it waits for a lot of
+	// garbage or for a lull.
+	const busyGarbage, idleGarbage, lull = 64 << 20, 1 << 20, 3 * time.Second
+	var quiet <-chan time.Time
+	for {
+		lulled, closing := false, false
+		select {
+		case <-d.wake:
+		case <-quiet:
+			lulled = true
+		case <-d.closing:
+			closing = true
+		}
+		for busy := true; busy; {
+			if err := d.applyQueue(); err != nil || closing {
+				return err
+			}
+			garbage := d.blobs.garbageBytes
+			if busy, err = d.reclaim(garbage >= busyGarbage || lulled && garbage >= idleGarbage); err != nil {
+				return err
+			}
+			select {
+			case <-d.closing:
+				closing, busy = true, true
+			default:
+			}
+		}
+		if quiet = nil; d.blobs.garbageBytes >= idleGarbage {
+			quiet = time.After(lull)
+		}
+	}
+}
+
+func (d *Disk) applyQueue() error {
+	d.mu.Lock()
+	queue := d.queue
+	d.queue = nil
+	d.mu.Unlock()
+	for i, write := range queue {
+		if err := d.awaitSpace(write); err != nil {
+			return err
+		}
+		if err := d.apply(write); err != nil {
+			return err
+		}
+		queue[i] = nil
+		d.applied.Add(1)
+	}
+	return nil
+}
+
+func (d *Disk) apply(write *Write) error {
+	err := d.blobs.put(write.Put)
+	if err == nil && write.ClearIndex {
+		err = d.keys.clear()
+	}
+	if err == nil && len(write.Index) > 0 {
+		err = d.keys.set(write.Index)
+	}
+	if err == nil && len(write.Delete) > 0 {
+		err = d.blobs.remove(write.Delete, write.DeleteBytes)
+	}
+	if write.SweepIndex != nil {
+		d.keys.useless = write.SweepIndex
+	}
+	return err
+}
+
+// awaitSpace returns when the volume has room for write.
+func (d *Disk) awaitSpace(write *Write) error {
+	const bytesPerKey = 128
+	need := int64(len(write.Index) * bytesPerKey)
+	for _, blob := range write.Put {
+		need += int64(len(blob.Value))
+	}
+	defer d.starved.Store(false)
+	for {
+		free, reserve, err := space(d.dir)
+		if err != nil || free >= need+reserve {
+			return err
+		}
+		busy, err := d.reclaim(d.blobs.garbageBytes > 0)
+		if err != nil {
+			return err
+		}
+		if !busy {
+			d.starved.Store(true)
+			select {
+			case <-time.After(250 * time.Millisecond):
+			case <-d.closing:
+				return ErrNoSpace
+			}
+		}
+	}
+}
+
+// reclaim takes one step to give space back, and reports whether it did. That
+// needs some space itself.
+func (d *Disk) reclaim(noteGarbage bool) (bool, error) {
+	var step func() error
+	switch {
+	case d.blobs.collecting:
+		step = d.blobs.collect
+	case noteGarbage:
+		step = d.blobs.noteGarbage
+	case d.keys.useless != nil:
+		step = d.keys.sweep
+	default:
+		return false, nil
+	}
+	if free, reserve, err := space(d.dir); err != nil || free < min(reserve, logFileBytes)+reserve/4 {
+		return false, err
+	}
+	return true, step()
+}

@@ -1,0 +1,234 @@
+package wheel
+
+import (
+	"cmp"
+	"encoding/binary"
+	"errors"
+	"hash/crc32"
+	"slices"
+)
+
+// ErrDamaged means that what is on disk cannot be trusted. Delete it.
+var ErrDamaged = errors.New("the store is damaged")
+
+// Limits bounds a store's memory, however many wheels and items it has.
+type Limits struct {
+	// ChunkBytes is the size at which a chunk is written. Larger ones are
+	// cheaper by the item, and make each step of upkeep longer.
+	ChunkBytes int
+	// GatherBytes is shared by the chunks that are not written yet. Past it the
+	// largest go early, so a small budget over many slots makes small chunks.
+	GatherBytes int
+	// BacklogBytes may wait for the disk before the store is full.
+	BacklogBytes int
+	// WindowBytes is shared by the chunks that are being merged.
+	WindowBytes int
+	// IndexChanges is how many changed keys of the index call for a save.
+	IndexChanges int
+}
+
+// DefaultLimits returns limits that add up to about 80 MiB.
+func DefaultLimits() Limits {
+	return Limits{ChunkBytes: 256 << 10, GatherBytes: 32 << 20, BacklogBytes: 16 << 20, WindowBytes: 16 << 20, IndexChanges: 200_000}
+}
+
+// Backend keeps a store's bytes. [Disk] is the real one.
+type Backend interface {
+	// Submit queues a write without blocking. Writes apply in order.
+	Submit(*Write)
+	// Applied returns how many writes have applied, and why no more will.
+	Applied() (uint64, error)
+	// View lends out the value of a blob whose write has applied.
+	View(id uint64, read func(value []byte) error) error
+	// Blobs lists the blobs that exist.
+	Blobs() ([]uint64, error)
+	// Lookup returns a value of the index, or nil.
+	Lookup(key IndexKey) ([]byte, error)
+}
+
+// Write is a list of changes to a [Backend]. They apply in the order of the
+// fields, and a crash can come between any two blobs or keys.
+type Write struct {
+	Put []Blob
+	// ClearIndex deletes every key.
+	ClearIndex bool
+	Index      []IndexEntry
+	Delete     []uint64
+	// DeleteBytes is about how much the deleted blobs held.
+	DeleteBytes int
+	// SweepIndex, if set, says of a value whether it is of no more use. The
+	// backend may ask at any later time, from any goroutine.
+	SweepIndex func(value []byte) bool
+}
+
+// Blob is a chunk or the manifest.
+type Blob struct {
+	ID    uint64
+	Value []byte
+}
+
+// Store holds wheels, and a key-value index that is saved in step with them.
+type Store struct {
+	backend Backend
+	limits  Limits
+	err     error
+
+	wheels []*Wheel
+	turn   int    // of Upkeep
+	lastID uint64 // of a wheel or a chunk
+	index  index
+
+	held         []*chunk // gathering or sealed
+	heldBytes    int
+	windowBytes  int
+	backlogBytes int
+	submitted    uint64
+	inFlight     []flight
+
+	// A used-up chunk stays on disk until a save no longer lists it.
+	spent      []uint64
+	spentBytes int
+	changed    bool
+	saving     bool
+	savedAt    int64
+	saveRestMs int64
+
+	extents []extent // scratch for seal
+}
+
+// flight is a write that may not have applied yet.
+type flight struct {
+	number uint64
+	chunks []*chunk
+	bytes  int
+	save   bool
+}
+
+// Err returns the store's first failure.
+func (s *Store) Err() error {
+	s.collect()
+	return s.err
+}
+
+func (s *Store) fail(err error) {
+	if s.err == nil {
+		s.err = err
+	}
+}
+
+// NewWheel adds an empty wheel. live says whether an item still counts. An id
+// may stop being live at any time, but may be live again only if the wheel has
+// not been used in between.
+func (s *Store) NewWheel(live func(id int64) bool) *Wheel {
+	return s.addWheel(s.nextID(), live)
+}
+
+func (s *Store) addWheel(id uint64, live func(id int64) bool) *Wheel {
+	w := &Wheel{id: id, store: s, live: live, slotAt: map[int64]*slot{}}
+	s.wheels = append(s.wheels, w)
+	return w
+}
+
+// Full reports that the disk is behind. The store takes more all the same, so
+// its memory is bounded only if the owner waits.
+func (s *Store) Full() bool {
+	s.collect()
+	return s.backlogBytes > s.limits.BacklogBytes || len(s.index.unsaved.at) > 2*s.limits.IndexChanges
+}
+
+func (s *Store) nextID() uint64 {
+	s.lastID++
+	return s.lastID
+}
+
+func (s *Store) hold(c *chunk) {
+	c.heldAt = len(s.held)
+	s.held = append(s.held, c)
+}
+
+func (s *Store) unhold(c *chunk) {
+	s.held = removeAt(s.held, c.heldAt, func(c *chunk) *int { return &c.heldAt })
+	s.heldBytes -= cap(c.data)
+}
+
+// release gives up all that a chunk occupies.
+func (s *Store) release(c *chunk) {
+	if c.stage <= sealed {
+		s.unhold(c)
+	} else {
+		s.closeWindow(c)
+		s.spent = append(s.spent, c.id)
+		s.spentBytes += c.size
+	}
+	c.stage, c.data = gone, nil
+}
+
+// relieve writes the largest chunks early if gathering is over its budget.
+func (s *Store) relieve() {
+	if s.heldBytes <= s.limits.GatherBytes {
+		return
+	}
+	chunks := slices.Clone(s.held)
+	slices.SortFunc(chunks, func(a, b *chunk) int { return cmp.Compare(b.size, a.size) })
+	count := 0
+	for excess := s.heldBytes - s.limits.GatherBytes*7/8; excess > 0; count++ {
+		excess -= cap(chunks[count].data)
+	}
+	s.submit(&Write{}, chunks[:count]...)
+}
+
+// submit hands a write to the backend, with chunks ahead of its other blobs.
+func (s *Store) submit(write *Write, chunks ...*chunk) {
+	f := flight{chunks: chunks, save: len(write.Put) > 0}
+	blobs := make([]Blob, 0, len(chunks)+len(write.Put))
+	for _, c := range chunks {
+		s.seal(c)
+		s.unhold(c)
+		value := withChecksum(c.data)
+		c.stage, c.data, c.checked = writing, value[:c.size], false
+		if s.isCrumb(c) {
+			c.slot.wheel.crumbs++
+		}
+		blobs = append(blobs, Blob{ID: c.id, Value: value})
+		f.bytes += cap(value)
+	}
+	write.Put = append(blobs, write.Put...)
+
+	s.submitted++
+	f.number = s.submitted
+	s.inFlight = append(s.inFlight, f)
+	s.backlogBytes += f.bytes
+	s.backend.Submit(write)
+}
+
+// collect frees the memory of what has reached the disk.
+func (s *Store) collect() {
+	applied, err := s.backend.Applied()
+	s.fail(err)
+	for len(s.inFlight) > 0 && s.inFlight[0].number <= applied {
+		f := s.inFlight[0]
+		s.inFlight = slices.Delete(s.inFlight, 0, 1)
+		s.backlogBytes -= f.bytes
+		for _, c := range f.chunks {
+			if c.stage == writing {
+				c.stage, c.data = stored, nil
+			}
+		}
+		if f.save {
+			s.saving, s.index.saving = false, changes{}
+		}
+	}
+}
+
+const checksumBytes = crc32.Size
+
+var castagnoli = crc32.MakeTable(crc32.Castagnoli)
+
+func withChecksum(data []byte) []byte {
+	return binary.BigEndian.AppendUint32(data, crc32.Checksum(data, castagnoli))
+}
+
+func intact(value []byte) bool {
+	end := len(value) - checksumBytes
+	return end >= 0 && binary.BigEndian.Uint32(value[end:]) == crc32.Checksum(value[:end], castagnoli)
+}

@@ -1,0 +1,134 @@
+package wheel
+
+import "math"
+
+// Upkeep does one small step of cascading or tidying, about a chunk's worth,
+// and reports whether there was any to do. Call it until there is none, and
+// again about every second.
+func (s *Store) Upkeep(now int64) bool {
+	if s.Full() || s.err != nil {
+		return false
+	}
+	for range s.wheels {
+		s.turn = (s.turn + 1) % len(s.wheels)
+		if w := s.wheels[s.turn]; w.cascade(now) || w.tidy(now) {
+			s.changed = true
+			s.relieve()
+			return true
+		}
+	}
+	return false
+}
+
+// cascade files some chunks of a near slot again, at lower levels.
+func (w *Wheel) cascade(now int64) bool {
+	s := w.ripeSlot(now)
+	if s == nil {
+		return false
+	}
+	for budget := w.store.limits.ChunkBytes; budget > 0 && len(s.chunks) > 0 && w.store.err == nil; {
+		c := s.chunks[len(s.chunks)-1]
+		budget -= c.bytesLeft()
+		if tick := spanAt(0, c.head.Due); tick == spanAt(0, c.lastDue) && c.stage != gathering {
+			// A peak: the whole chunk shares one slot of level 0, so it moves unread.
+			s.count(c.head.Due, -c.count)
+			w.detach(c)
+			w.slot(tick).attach(c)
+			c.slot.count(c.head.Due, c.count)
+		} else {
+			w.refile(c, w.store.remainder(c), now)
+		}
+	}
+	return true
+}
+
+func (w *Wheel) ripeSlot(now int64) *slot {
+	if now < w.ripeAt {
+		return nil
+	}
+	next := int64(math.MaxInt64)
+	for _, s := range w.slots {
+		switch {
+		case s.level == 0:
+		case s.near(now):
+			return s
+		case s.ripeAt() > now:
+			next = min(next, s.ripeAt())
+		}
+	}
+	w.ripeAt = next
+	return nil
+}
+
+// refile replaces a chunk, whose remainder is rest, with its live items.
+func (w *Wheel) refile(c *chunk, rest []byte, now int64) {
+	from := c.slot
+	w.remove(c)
+	for len(rest) > 0 {
+		var item Item
+		item, rest = readItem(rest)
+		from.count(item.Due, -1)
+		if w.live(item.ID) {
+			w.add(item, now)
+		}
+	}
+}
+
+// tidy rewrites chunks that hold dead items, so that the disk follows what is
+// live, and joins crumbs, so that a trickle does not fill memory with chunks.
+func (w *Wheel) tidy(now int64) bool {
+	if len(w.untidy) == 0 {
+		w.planTidying(now)
+	}
+	if len(w.untidy) == 0 {
+		return false
+	}
+	for budget := w.store.limits.ChunkBytes; budget > 0 && len(w.untidy) > 0; w.untidy = w.untidy[1:] {
+		c := w.untidy[0]
+		if c.stage == gone {
+			continue
+		}
+		budget -= c.bytesLeft()
+		if rest := w.store.remainder(c); w.store.isCrumb(c) || w.holdsDead(rest) {
+			w.refile(c, rest, now)
+		}
+	}
+	return true
+}
+
+// planTidying starts a pass when it would pay for itself: when a fifth of the
+// bytes are dead, or slots have many crumbs each.
+func (w *Wheel) planTidying(now int64) {
+	const crumbsPerSlot, slotsCounted, restMs = 16, 512, 1000
+	wasteful := w.deadBytes*5 > w.bytes
+	crumbled := w.crumbs > crumbsPerSlot*min(len(w.slots)+1, slotsCounted)
+	if resting := w.tidiedAt <= now && now < w.tidiedAt+restMs; resting || !wasteful && !crumbled {
+		return
+	}
+	w.untidy, w.tidiedAt = nil, now
+	for _, s := range w.slots {
+		for _, c := range s.chunks {
+			if wasteful || w.store.isCrumb(c) {
+				w.untidy = append(w.untidy, c)
+			}
+		}
+	}
+	if wasteful {
+		w.deadBytes = 0
+	}
+}
+
+func (w *Wheel) holdsDead(rest []byte) bool {
+	for len(rest) > 0 {
+		key, _, end := readHead(rest)
+		if !w.live(key.ID) {
+			return true
+		}
+		rest = rest[end:]
+	}
+	return false
+}
+
+func (s *Store) isCrumb(c *chunk) bool {
+	return c.stage >= writing && c.size < s.limits.ChunkBytes/8
+}

@@ -1,0 +1,202 @@
+package wheel
+
+import (
+	"cmp"
+	"container/heap"
+	"math"
+	"slices"
+)
+
+// Wheel hands items back in the order of their keys.
+//
+// Its owner, not the wheel, knows which items still count. To take one out from
+// the middle, the owner stops calling it live, and tells [Wheel.Discard].
+type Wheel struct {
+	id    uint64
+	store *Store
+	live  func(id int64) bool
+
+	slots  []*slot
+	slotAt map[int64]*slot // by span.id
+	merge  merge
+
+	count     int64 // items, dead ones included
+	bytes     int64
+	deadBytes int64 // an estimate
+	crumbs    int   // small chunks on their way to the disk or on it
+
+	ripeAt   int64    // no slot needs a cascade before this time
+	untidy   []*chunk // what is left of the current tidying
+	tidiedAt int64
+}
+
+// ID names the wheel across saves. No other wheel of the store ever has it.
+func (w *Wheel) ID() uint64 { return w.id }
+
+// Bytes estimates the size of the live items.
+func (w *Wheel) Bytes() int64 { return max(0, w.bytes-w.deadBytes) }
+
+// Add files a copy of item.
+func (w *Wheel) Add(item Item, now int64) {
+	w.add(item, now)
+	w.store.relieve()
+}
+
+func (w *Wheel) add(item Item, now int64) {
+	s := w.slot(spanFor(item.Due, now))
+	c := s.open
+	switch {
+	case c == nil:
+		c = &chunk{id: w.store.nextID(), head: item.Key, lowID: item.ID}
+		s.open = c
+		s.attach(c)
+		heap.Push(&w.merge, c)
+		w.store.hold(c)
+	case item.Compare(c.head) < 0:
+		c.head = item.Key
+		heap.Fix(&w.merge, c.heapAt)
+	}
+	before := c.size
+	w.store.gather(c, item)
+	s.count(item.Due, 1)
+	w.count++
+	w.bytes += int64(c.size - before)
+	if c.size >= w.store.limits.ChunkBytes {
+		w.store.submit(&Write{}, c)
+	}
+}
+
+// First returns the lowest key of a live item, if there is one.
+func (w *Wheel) First() (Key, bool) {
+	for len(w.merge) > 0 && w.store.err == nil {
+		if head := w.merge[0].head; w.live(head.ID) {
+			return head, true
+		}
+		w.deadBytes = max(0, w.deadBytes-int64(len(w.take().Payload)))
+	}
+	return Key{}, false
+}
+
+// Pop takes out the live item with the lowest key, if there is one.
+func (w *Wheel) Pop() (Item, bool) {
+	if _, ok := w.First(); !ok {
+		return Item{}, false
+	}
+	item := w.take()
+	return item, w.store.err == nil
+}
+
+func (w *Wheel) take() Item {
+	c := w.merge[0]
+	data := w.store.unread(c, w.store.windowAllowance())
+	if data == nil {
+		return Item{}
+	}
+	item, rest := readItem(data)
+	c.slot.count(item.Due, -1)
+	if c.count == 1 {
+		w.remove(c)
+		return item
+	}
+	itemBytes := len(data) - len(rest)
+	c.count--
+	w.count--
+	w.bytes -= int64(itemBytes)
+	w.store.advance(c, itemBytes, rest)
+	heap.Fix(&w.merge, 0)
+	return item
+}
+
+// Discard notes that an item with a payload of about this size is no longer
+// live. Once enough are, the wheel gives their space back.
+func (w *Wheel) Discard(payloadBytes int64) { w.deadBytes += payloadBytes }
+
+// Scan is a search for items by id, which goes on over several calls. Its zero
+// progress is the start, so a copy of it is a bookmark.
+type Scan struct {
+	FromID, BelowID int64
+	DueFrom         int64
+
+	searched uint64 // the chunks up to this id
+}
+
+// Scan shows visit the live items that scan asks for, in no particular order,
+// and leaves them in the wheel. It reports whether the search is over. It stops
+// sooner after reading maxBytes, or when visit returns false; the next call can
+// then show an item again. An item that moves between calls can be missed.
+func (w *Wheel) Scan(scan *Scan, maxBytes int, visit func(Item) bool) (over bool) {
+	var chunks []*chunk
+	for _, c := range w.merge {
+		if c.id > scan.searched && c.lowID < scan.BelowID && c.lastDue >= scan.DueFrom {
+			chunks = append(chunks, c)
+		}
+	}
+	slices.SortFunc(chunks, func(a, b *chunk) int { return cmp.Compare(a.id, b.id) })
+	for _, c := range chunks {
+		if maxBytes <= 0 {
+			return false
+		}
+		maxBytes -= c.bytesLeft()
+		for rest := w.store.remainder(c); len(rest) > 0; {
+			var item Item
+			item, rest = readItem(rest)
+			wanted := scan.FromID <= item.ID && item.ID < scan.BelowID && item.Due >= scan.DueFrom
+			if wanted && w.live(item.ID) && !visit(item) {
+				return false
+			}
+		}
+		scan.searched = c.id
+	}
+	return true
+}
+
+// Drop takes the wheel and all its items out of the store.
+func (w *Wheel) Drop() {
+	for _, c := range w.merge {
+		w.store.release(c)
+	}
+	w.store.wheels = slices.DeleteFunc(w.store.wheels, func(other *Wheel) bool { return other == w })
+	*w = Wheel{}
+}
+
+// slot returns the slot of a span, which must then be given a chunk.
+func (w *Wheel) slot(at span) *slot {
+	s := w.slotAt[at.id()]
+	if s == nil {
+		s = newSlot(at)
+		s.wheel, s.at = w, len(w.slots)
+		w.slots = append(w.slots, s)
+		w.slotAt[at.id()] = s
+		w.ripeAt = math.MinInt64
+	}
+	return s
+}
+
+func (s *slot) attach(c *chunk) {
+	c.slot, c.slotAt = s, len(s.chunks)
+	s.chunks = append(s.chunks, c)
+}
+
+func (w *Wheel) detach(c *chunk) {
+	s := c.slot
+	s.chunks = removeAt(s.chunks, c.slotAt, func(c *chunk) *int { return &c.slotAt })
+	if s.open == c {
+		s.open = nil
+	}
+	if len(s.chunks) == 0 {
+		w.slots = removeAt(w.slots, s.at, func(s *slot) *int { return &s.at })
+		delete(w.slotAt, s.id())
+	}
+}
+
+// remove takes a chunk out of the wheel with whatever is left in it.
+func (w *Wheel) remove(c *chunk) {
+	w.count -= int64(c.count)
+	w.bytes -= int64(c.bytesLeft())
+	if w.store.isCrumb(c) {
+		w.crumbs--
+	}
+	heap.Remove(&w.merge, c.heapAt)
+	w.detach(c)
+	w.store.release(c)
+}
