@@ -1,6 +1,9 @@
 package main
 
-import "strconv"
+import (
+	"strconv"
+	"unicode/utf8"
+)
 
 // quoted shows a record's bytes so that they cannot act on a terminal or break
 // a line, and so that null differs from empty.
@@ -23,5 +26,5 @@ func printable(text string) bool {
 			return false
 		}
 	}
-	return true
+	return utf8.ValidString(text)
 }

@@ -38,12 +38,16 @@ func deliveryFlags() []cli.Flag {
 		delayFlag("retry-for", defaults.RetryFor, "`DELAY` for which a record waits for a missing or forbidden target"),
 		&cli.StringFlag{Category: relayCategory, Name: "partitioner", Value: string(defaults.Partitioner), Usage: "`NAME`: auto, murmur2 (Java), crc32 (librdkafka) or fnv1a (Sarama)"},
 		&cli.StringFlag{Category: relayCategory, Name: "timestamps", Value: string(defaults.Timestamps), Usage: "`CLOCK` that delays count from: broker, which sets LogAppendTime on delay topics, or producer"},
-		&cli.StringSliceFlag{Category: relayCategory, Name: "default-delay", Usage: "`TOPIC=DELAY` for a delay topic's records that have no time"},
+		defaultDelayFlag(),
 		&cli.StringSliceFlag{Category: relayCategory, Name: "rate", Usage: "`TOPIC=N`: at most N deliveries a second from a delay topic"},
 		&cli.StringFlag{Category: relayCategory, Name: "guarantee", Value: string(defaults.Guarantee), Usage: "`NAME`: exactly-once, or at-least-once for brokers without transactions"},
 		delayFlag("session-timeout", defaults.SessionTimeout, "`DELAY` for which a dead relay holds up its partitions"),
 		delayFlag("transaction-timeout", defaults.TransactionTimeout, "`DELAY` for which a dead relay holds up its targets' consumers"),
 	}
+}
+
+func defaultDelayFlag() cli.Flag {
+	return &cli.StringSliceFlag{Category: relayCategory, Name: "default-delay", Usage: "`TOPIC=DELAY` for a delay topic's records that have no time"}
 }
 
 func delayFlag(name string, value time.Duration, usage string) cli.Flag {
@@ -101,9 +105,10 @@ func setText[T ~string](cmd *cli.Command, flag string, field *T) {
 }
 
 // list reads a repeatable flag, without the spaces and blanks that commas leave.
+// It splits them itself for send, where the library must not.
 func list(cmd *cli.Command, flag string) []string {
 	var items []string
-	for _, item := range cmd.StringSlice(flag) {
+	for item := range strings.SplitSeq(strings.Join(cmd.StringSlice(flag), ","), ",") {
 		if item = strings.TrimSpace(item); item != "" {
 			items = append(items, item)
 		}

@@ -81,6 +81,7 @@ func serve(ctx context.Context, config relay.Config, listener net.Listener, prof
 	}
 	defer inspector.Close()
 	registry := prometheus.NewRegistry()
+	config.Client = append(slices.Clip(config.Client), clientMetrics(registry))
 	running, err := relay.New(config)
 	if err != nil {
 		return err

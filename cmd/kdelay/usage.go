@@ -20,7 +20,7 @@ func unknownCommand(_ context.Context, root *cli.Command) error {
 	}
 	name := root.Args().First()
 	if name == "version" {
-		return fmt.Errorf("there is no command %q; did you mean --version?", name) //nolint:staticcheck // a question for people
+		return fmt.Errorf("there is no command %q; use --version", name)
 	}
 	return fmt.Errorf("there is no command %q; %s", name, suggest(name, names, "", "choose from "+strings.Join(names, ", ")))
 }
@@ -42,6 +42,18 @@ func usageError(_ context.Context, cmd *cli.Command, err error, _ bool) error {
 		names = append(names, flag.Names()[0])
 	}
 	return fmt.Errorf("%s has no flag %s; %s", cmd.Name, dashed(firstWord(name)), suggest(name, names, "--", help))
+}
+
+// flagHelp says "repeatable" where the library spells a flag out twice, which
+// pushes every description off the screen.
+func flagHelp(standard cli.FlagStringFunc) cli.FlagStringFunc {
+	return func(flag cli.Flag) string {
+		names, usage, _ := strings.Cut(standard(flag), "\t")
+		if once, _, repeatable := strings.Cut(names, " [ "); repeatable {
+			return once + "\t" + usage + " (repeatable)"
+		}
+		return names + "\t" + usage
+	}
 }
 
 // noArguments does not repeat a stray argument, which may be half of a password.
