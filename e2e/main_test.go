@@ -7,6 +7,7 @@ import (
 	"io/fs"
 	"log"
 	"os"
+	"os/exec"
 	"path/filepath"
 	"sync"
 	"testing"
@@ -87,5 +88,16 @@ func needsKafka(t *testing.T, because string) {
 	t.Helper()
 	if os.Getenv("E2E_KAFKA") == "" { // read again, as in declareInputs
 		t.Skipf("needs real Kafka (set E2E_KAFKA): %s", because)
+	}
+}
+
+// needsProgram skips a test whose program is not installed. On real Kafka, where
+// the whole suite is expected to run, it fails the test.
+func needsProgram(t *testing.T, name string) {
+	t.Helper()
+	if _, err := exec.LookPath(name); err != nil && os.Getenv("E2E_KAFKA") != "" {
+		t.Fatal(err)
+	} else if err != nil {
+		t.Skip(err)
 	}
 }

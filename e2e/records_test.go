@@ -24,6 +24,11 @@ func record(topic, value string, headers ...string) *kgo.Record {
 	return r
 }
 
+func inPartition(partition int32, r *kgo.Record) *kgo.Record {
+	r.Partition = partition
+	return r
+}
+
 // dueIn returns a deliver-at header for that long from now.
 func dueIn(delay time.Duration) string {
 	return "deliver-at=" + strconv.FormatInt(time.Now().Add(delay).UnixMilli(), 10)

@@ -15,6 +15,7 @@ import (
 
 	"github.com/twmb/franz-go/pkg/kfake"
 
+	"example.com/kdelay/cmd/kdelay/embedded"
 	"example.com/kdelay/e2e/child"
 	"example.com/kdelay/e2e/harness"
 	"example.com/kdelay/e2e/kafka"
@@ -55,30 +56,58 @@ func newHeavyWorld(t *testing.T) *world {
 	return newWorldOn(t, nil)
 }
 
+// newEmbeddedWorld is for a test that watches requests or makes them fail. It
+// is on the embedded broker whatever E2E_KAFKA says.
+func newEmbeddedWorld(t *testing.T, options ...kfake.Opt) *world {
+	t.Helper()
+	t.Parallel()
+	w := emptyWorld(t)
+	w.embed(options...)
+	return w
+}
+
 // newWorldOn makes a world on a cluster, or with nil on the suite's broker. It
 // does not call t.Parallel.
 func newWorldOn(t *testing.T, cluster *kafka.Cluster) *world {
 	t.Helper()
-	n := strconv.Itoa(int(worlds.Add(1)))
-	w := &world{T: t, cluster: cluster, number: n, prefix: "delay" + n + "-", group: "group" + n + "-relays", deadLetters: "dead-letters" + n}
-	w.must(declareInputs())
-	if cluster == nil && kafkaVersion != "" {
+	w := emptyWorld(t)
+	if cluster == nil && kafkaVersion == "" {
+		w.embed()
+		return w
+	}
+	if cluster == nil {
 		w.must(startSharedBroker())
-		w.cluster = sharedBroker
+		cluster = sharedBroker
 	}
-	var err error
-	if w.cluster != nil {
-		w.addrs = w.cluster.Addrs()
-	} else {
-		w.embedded, err = kfake.NewCluster(kfake.NumBrokers(1), kfake.GroupMinSessionTimeout(time.Second))
-		w.must(err)
-		t.Cleanup(w.embedded.Close)
-		w.addrs = w.embedded.ListenAddrs()
-	}
-	w.kafka, err = harness.Connect(w.addrs)
-	w.must(err)
-	t.Cleanup(w.kafka.Close)
+	w.cluster = cluster
+	w.connect(cluster.Addrs())
 	return w
+}
+
+func emptyWorld(t *testing.T) *world {
+	n := strconv.Itoa(int(worlds.Add(1)))
+	w := &world{T: t, number: n, prefix: "delay" + n + "-", group: "group" + n + "-relays", deadLetters: "dead-letters" + n}
+	w.must(declareInputs())
+	return w
+}
+
+func (w *world) embed(options ...kfake.Opt) {
+	var err error
+	w.embedded, err = embedded.Start(append(options,
+		kfake.NumBrokers(1),
+		kfake.GroupMinSessionTimeout(time.Second), kfake.GroupMaxSessionTimeout(30*time.Minute),
+		kfake.BrokerConfigs(map[string]string{"log.cleaner.backoff.ms": "500"}), // also paces retention
+	)...)
+	w.must(err)
+	w.Cleanup(w.embedded.Close)
+	w.connect(w.embedded.ListenAddrs())
+}
+
+func (w *world) connect(addrs []string) {
+	connection, err := harness.Connect(addrs)
+	w.must(err)
+	w.Cleanup(connection.Close)
+	w.addrs, w.kafka = addrs, connection
 }
 
 func (w *world) must(err error) {

@@ -1,0 +1,180 @@
+package e2e_test
+
+import (
+	"errors"
+	"os"
+	"strings"
+	"testing"
+	"time"
+
+	"example.com/kdelay/e2e/harness"
+)
+
+// failoverFlags shorten the wait for a dead relay, except at full size.
+var failoverFlags = sized([]string{"--session-timeout", "3s", "--transaction-timeout", "3s"}, nil)
+
+// endlessTimeouts outlast a test's patience, so that only another way can pass it.
+var endlessTimeouts = []string{"--session-timeout", "10m", "--transaction-timeout", "10m"}
+
+func TestRelaysJoinAndLeaveWithoutARepeat(t *testing.T) {
+	w := newWorld(t)
+	orders := w.route("orders", 6)
+	ledger := w.watchfulLedger(orders)
+	first := w.startRelay(failoverFlags...)
+	const held = 600
+	w.sendLoad(ledger, held, month, 2*month)
+	traffic := w.startTraffic(ledger)
+	traffic.awaitFlow()
+
+	second, third := w.startRelay(failoverFlags...), w.startRelay(failoverFlags...)
+	w.awaitShares(orders, 2, first, second, third)
+	for _, relay := range []*harness.Relay{second, third} {
+		w.awaitMetricThat(relay, positive, "kdelay_delivered_total")
+	}
+
+	// The first gets back partitions that have moved on since it had them.
+	w.stop(second)
+	w.stop(third)
+	w.awaitShares(orders, 6, first)
+	traffic.finish()
+	w.awaitPending(first, orders, held)
+}
+
+func TestDeliveriesResumeAfterARelayIsLost(t *testing.T) {
+	if !fullSize {
+		t.Parallel()
+	}
+	for _, c := range []struct {
+		name string
+		lose func(*world, *harness.Relay)
+		goal time.Duration
+	}{
+		{"stopped", (*world).stop, 3 * time.Second},
+		{"killed", func(_ *world, relay *harness.Relay) { relay.Kill() }, 15 * time.Second},
+		{"frozen", func(w *world, relay *harness.Relay) { w.must(relay.Freeze()) }, 15 * time.Second},
+	} {
+		t.Run(c.name, func(t *testing.T) {
+			w := newHeavyWorld(t)
+			orders := w.route("orders", 4)
+			ledger := w.ledger(orders)
+			survivor, victim := w.startRelay(failoverFlags...), w.startRelay(failoverFlags...)
+			w.awaitShares(orders, 2, survivor, victim)
+			held := sized(2000, 100_000)
+			w.sendLoad(ledger, held, month, 2*month)
+			w.awaitPending(survivor, orders, held/2)
+			w.awaitPending(victim, orders, held/2)
+			traffic := w.startTraffic(ledger)
+			traffic.awaitFlow()
+
+			c.lose(w, victim)
+
+			w.awaitShares(orders, 4, survivor)
+			pause := traffic.finish().Lateness.Max
+			w.awaitPending(survivor, orders, held)
+			t.Logf("with %d records pending, the longest pause was %v; the goal is %v", held, pause, c.goal)
+			if fullSize && pause > 3*c.goal {
+				t.Error("that is more than a busy machine explains")
+			}
+		})
+	}
+}
+
+func TestAFrozenRelayThatWakesIsFencedAndRejoins(t *testing.T) {
+	w := newWorld(t)
+	orders := w.route("orders", 4)
+	ledger := w.watchfulLedger(orders)
+	awake, sleeper := w.startRelay(failoverFlags...), w.startRelay(failoverFlags...)
+	w.awaitShares(orders, 2, awake, sleeper)
+	traffic := w.startTraffic(ledger)
+	traffic.awaitFlow()
+
+	// What the sleeper holds comes due, and the other relay delivers it.
+	w.must(sleeper.Freeze())
+	w.awaitShares(orders, 4, awake)
+	traffic.awaitFlow()
+	w.must(sleeper.Thaw())
+
+	w.awaitShares(orders, 2, awake, sleeper)
+	traffic.finish()
+}
+
+func TestACrashedRelayTakesItsPartitionsBackWithoutATimeout(t *testing.T) {
+	w := newWorld(t)
+	orders := w.route("orders", 2)
+	ledger := w.watchfulLedger(orders)
+	relay := w.startRelay(endlessTimeouts...)
+	traffic := w.startTraffic(ledger)
+
+	for range 3 {
+		traffic.awaitFlow()
+		relay.Kill()
+		w.start(relay)
+	}
+
+	traffic.finish()
+}
+
+func TestAStoppedRelayLeavesItsGroup(t *testing.T) {
+	w := newWorld(t)
+	orders := w.route("orders", 2)
+	w.stop(w.startRelay(endlessTimeouts...))
+
+	w.awaitShares(orders, 2, w.startRelay(endlessTimeouts...))
+}
+
+func TestOfTwoRelaysOnCopiesOfADataDirectoryOneExitsAndSaysWhy(t *testing.T) {
+	w := newWorld(t)
+	orders := w.route("orders", 2)
+	ledger := w.ledger(orders)
+	original, clone := w.startRelay(), w.newRelay()
+	w.stop(original)
+	w.must(os.CopyFS(clone.DataDir, os.DirFS(original.DataDir)))
+	w.start(original)
+	traffic := w.startTraffic(ledger)
+	traffic.awaitFlow()
+
+	w.must(clone.Start())
+
+	w.eventually(func() error {
+		if original.Running() && clone.Running() {
+			return errors.New("both relays still run")
+		}
+		return nil
+	})
+	loser := original
+	if original.Running() {
+		loser = clone
+	}
+	status, err := loser.Wait(w.ctx())
+	w.must(err)
+	if status <= 0 || !strings.Contains(w.logOf(loser), "data directory") {
+		t.Errorf("the fenced relay ended with status %d, want a failure that names the data directory", status)
+	}
+	traffic.finish()
+}
+
+func TestTheWheelOfAPartitionThatIsGoneIsRemoved(t *testing.T) {
+	w := newWorld(t)
+	orders := w.route("orders", 1)
+	relay := w.startRelay()
+	const records, valueBytes = 300, 100_000
+	ledger := w.ledgerWith(harness.LedgerOptions{DelayTopic: orders.delay, Target: orders.target, ValueBytes: valueBytes})
+	w.sendLoad(ledger, records, month, 2*month)
+	w.awaitPending(relay, orders, records)
+	w.stop(relay) // which writes out what was still in memory
+	w.start(relay)
+	w.awaitMetricThat(relay, func(n float64) bool { return n >= records*valueBytes }, "kdelay_store_bytes")
+
+	w.deleteTopic(orders.delay)
+
+	w.awaitMetricThat(relay, func(n float64) bool { return n < records*valueBytes/2 }, "kdelay_store_bytes")
+}
+
+// awaitShares waits until each relay owns that many of a route's partitions.
+func (w *world) awaitShares(r route, each int, relays ...*harness.Relay) {
+	w.Helper()
+	for _, relay := range relays {
+		w.awaitMetric(relay, each, "kdelay_owned_partitions", "topic="+r.delay)
+		w.must(relay.WaitReady(w.ctx()))
+	}
+}
