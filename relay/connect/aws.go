@@ -51,7 +51,10 @@ func awsMechanism(instanceRole bool) (sasl.Mechanism, error) {
 func awsCredentials(ctx context.Context, instanceRole bool) (aws.CredentialsProvider, error) {
 	var options []func(*config.LoadOptions) error
 	if !instanceRole {
-		options = append(options, config.WithEC2IMDSClientEnableState(imds.ClientDisabled))
+		options = append(options,
+			config.WithEC2IMDSClientEnableState(imds.ClientDisabled),
+			config.WithDefaultsMode(aws.DefaultsModeStandard), // the mode "auto" asks it too
+		)
 	}
 	loaded, err := config.LoadDefaultConfig(ctx, options...)
 	if err != nil {
