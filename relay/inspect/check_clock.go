@@ -2,6 +2,7 @@ package inspect
 
 import (
 	"context"
+	"fmt"
 	"sync"
 	"time"
 
@@ -19,6 +20,28 @@ const (
 type skew struct {
 	ahead, behind time.Duration // at least
 	measured      bool          // some record was written while we watched
+}
+
+// add takes in a record that a broker stamped before it was seen and, if it is
+// fresh, after the partition's end was asked for.
+func (s *skew) add(stamped, asked, seen time.Time, fresh bool) {
+	s.behind = max(s.behind, stamped.Sub(seen))
+	if fresh {
+		s.ahead, s.measured = max(s.ahead, asked.Sub(stamped)), true
+	}
+}
+
+func (s *skew) verdict() (Level, string) {
+	const format = "its clock is at least %v %s a broker's, so a relay here would deliver %s; synchronise both with NTP"
+	switch {
+	case s.ahead > clockTolerance:
+		return Fail, fmt.Sprintf(format, s.ahead.Truncate(time.Second), "ahead of", "early")
+	case s.behind > clockTolerance:
+		return Fail, fmt.Sprintf(format, s.behind.Truncate(time.Second), "behind", "late")
+	case s.measured:
+		return Pass, "its clock agrees with the timestamps of new records"
+	}
+	return Note, "no record comes from its future; to see whether its clock is ahead, check again while records arrive"
 }
 
 // clock compares this machine's clock with the brokers' timestamps, as Kafka
@@ -45,27 +68,15 @@ func (c *checker) clock(ctx context.Context, topics []string) {
 				return c.watchEnd(ctx, log, func(record *kgo.Record) {
 					mutex.Lock()
 					defer mutex.Unlock()
-					found.behind = max(found.behind, time.Until(record.Timestamp))
-					if record.Offset >= log.end {
-						found.ahead, found.measured = max(found.ahead, asked.Sub(record.Timestamp)), true
-					}
+					found.add(record.Timestamp, asked, time.Now(), record.Offset >= log.end)
 				})
 			})
 		}
 	}
 	_ = watchers.Wait() // a partition that cannot be read gives no sample
 
-	const subject = "this machine"
-	switch {
-	case found.ahead > clockTolerance:
-		c.add(Fail, checkClock, subject, "", "its clock is at least %v ahead of a broker's, so a relay here would deliver early; synchronise both with NTP", found.ahead.Truncate(time.Second))
-	case found.behind > clockTolerance:
-		c.add(Fail, checkClock, subject, "", "its clock is at least %v behind a broker's, so a relay here would deliver late; synchronise both with NTP", found.behind.Truncate(time.Second))
-	case found.measured:
-		c.add(Pass, checkClock, subject, "", "its clock agrees with the timestamps of new records")
-	default:
-		c.add(Note, checkClock, subject, "", "no record comes from its future; to see whether its clock is ahead, check again while records arrive")
-	}
+	level, detail := found.verdict()
+	c.add(level, checkClock, "this machine", "", "%s", detail)
 }
 
 // watchEnd shows see a partition's last record and any that arrive in a short

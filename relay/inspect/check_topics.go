@@ -10,10 +10,8 @@ import (
 	"time"
 
 	"github.com/twmb/franz-go/pkg/kerr"
-	"github.com/twmb/franz-go/pkg/kgo"
 
 	"example.com/kdelay/relay"
-	"example.com/kdelay/relay/header"
 )
 
 // shortRetention is where half of the retention no longer covers a night's outage.
@@ -70,17 +68,26 @@ func (c *checker) topics(ctx context.Context) {
 	if len(delayNames) == 0 {
 		c.add(Warn, checkTopic, c.cfg.Prefix, c.tool("kafka-topics.sh", "--create", "--topic", c.cfg.Prefix+"TARGET"),
 			"no topic that these credentials can see starts with %s", c.cfg.Prefix)
-		c.permissions(access[anyDelayTopic], permission{resource: onTopic, name: c.cfg.Prefix, prefixed: true}, delayTopicNeeds)
+		c.permissions(ctx, access[anyDelayTopic], permission{resource: onTopic, name: c.cfg.Prefix, prefixed: true}, delayTopicNeeds)
+	}
+	surveyed, err := c.survey(ctx)
+	if err != nil && !isMissingPermission(err) { // or else it has its own finding
+		c.broken(checkConnection, c.bootstrap, err)
+	}
+	partitions := make(map[string][]delayPartition)
+	for _, topic := range surveyed {
+		partitions[topic.name] = topic.partitions
 	}
 	var largestRecord int64
 	var readable []string
 	for _, name := range delayNames {
-		if c.bystander(ctx, access[name], access[c.targetOf(name)]) {
+		if !access[c.targetOf(name)].exists() && c.bystander(ctx, partitions[name]) {
 			c.add(Note, checkTopic, name, "", "the relay leaves this topic alone: it has no commit, no target %s, and no time on its first record", c.targetOf(name))
 			continue
 		}
 		size, _ := c.delayTopic(ctx, access[name]).limit("max.message.bytes")
 		largestRecord = max(largestRecord, size)
+		c.checkpoints(partitions[name])
 		if !access[name].lacks(opRead) {
 			readable = append(readable, name)
 		}
@@ -110,14 +117,20 @@ func (c *checker) allowedTargets(visible []string) map[string]bool {
 }
 
 // permissions reports on each need, for the resource that on names.
-func (c *checker) permissions(topic topicAccess, on permission, needs []need) {
+func (c *checker) permissions(ctx context.Context, topic topicAccess, on permission, needs []need) {
 	if topic.untold() {
 		c.add(Note, checkPermissions, on.name, "", "not tested: the broker does not report permissions")
 		return
 	}
 	var held []string
 	for _, need := range needs {
-		if on.operation = need.operation; topic.lacks(need.operation) {
+		lacking := topic.lacks(need.operation)
+		if topic.hidden() && need.operation == opDescribeConfigs {
+			// Of the relay's permissions, only Read and Write let it see a topic's metadata.
+			_, err := c.settingsOf(ctx, *topic.Topic)
+			lacking = isMissingPermission(err)
+		}
+		if on.operation = need.operation; lacking {
 			c.missing(on, need.purpose)
 		} else {
 			held = append(held, string(need.operation))
@@ -127,35 +140,6 @@ func (c *checker) permissions(topic topicAccess, on permission, needs []need) {
 		on.operation = operation(strings.Join(held, ", "))
 		c.add(Pass, checkPermissions, on.name, "", "%v", on)
 	}
-}
-
-// bystander reports whether a topic merely has the prefix, so that its
-// settings and permissions do not matter.
-func (c *checker) bystander(ctx context.Context, topic, target topicAccess) bool {
-	_, hasDefault := c.cfg.DefaultDelays[*topic.Topic]
-	if target.exists() || hasDefault {
-		return false
-	}
-	surveyed, err := c.survey(ctx, *topic.Topic)
-	if err != nil {
-		return false
-	}
-	records, timed := 0, false
-	for _, p := range surveyed[0].partitions {
-		if p.committed || p.err != nil {
-			return false
-		}
-		err := c.readEach(ctx, p.partitionLog, p.start, p.stable, nil, func(record *kgo.Record) error {
-			records++
-			schedule, err := header.Read(record.Headers)
-			timed = timed || err != nil || schedule.Timing != header.Untimed || schedule.Cancel || !schedule.Repeat.IsZero()
-			return errEnough
-		})
-		if err != nil {
-			return false
-		}
-	}
-	return records > 0 && !timed
 }
 
 // readSettings returns nil if the topic is absent or its settings are out of reach.
@@ -183,9 +167,8 @@ func (c *checker) delayTopic(ctx context.Context, topic topicAccess) settings {
 	if unstamped {
 		needs = append(slices.Clone(needs), timestampNeed)
 	}
-	c.permissions(topic, topicPermission("", name), needs)
+	c.permissions(ctx, topic, topicPermission("", name), needs)
 	c.replicas(checkTopic, topic, found)
-	c.checkpoints(ctx, name)
 	if found == nil {
 		return nil
 	}
@@ -215,25 +198,18 @@ func (c *checker) delayTopic(ctx context.Context, topic topicAccess) settings {
 }
 
 // checkpoints reports commits that a relay could not resume from.
-func (c *checker) checkpoints(ctx context.Context, name string) {
-	surveyed, err := c.survey(ctx, name)
-	if err != nil {
-		if !isMissingPermission(err) { // or else it has its own finding
-			c.broken(checkTopic, name, err)
-		}
-		return
-	}
-	for _, p := range surveyed[0].partitions {
+func (c *checker) checkpoints(partitions []delayPartition) {
+	for _, p := range partitions {
 		if p.err != nil {
-			c.broken(checkTopic, name, p.err)
+			c.broken(checkTopic, p.topic, p.err)
 		} else if p.checkpoint.Low < p.start {
-			c.add(Warn, checkTopic, name, "", "Kafka has dropped offsets %d to %d of partition %d, which may have been pending; only a relay that still has its data directory can rescue them", p.checkpoint.Low, p.start-1, p.number)
+			c.add(Warn, checkTopic, p.topic, "", "Kafka has dropped offsets %d to %d of partition %d, which may have been pending; only a relay that still has its data directory can rescue them", p.checkpoint.Low, p.start-1, p.number)
 		}
 	}
 }
 
 func (c *checker) target(ctx context.Context, name string, topic topicAccess) {
-	c.permissions(topic, topicPermission("", name), targetNeeds)
+	c.permissions(ctx, topic, topicPermission("", name), targetNeeds)
 	if topic.exists() {
 		c.replicas(checkTopic, topic, c.readSettings(ctx, checkTopic, topic))
 	} else if !topic.hidden() {
@@ -265,7 +241,7 @@ func (c *checker) replicas(check string, topic topicAccess, found settings) {
 
 func (c *checker) deadLetters(ctx context.Context, topic topicAccess, largestRecord int64) {
 	name := c.cfg.DeadLetterTopic
-	c.permissions(topic, topicPermission("", name), deadLetterNeeds)
+	c.permissions(ctx, topic, topicPermission("", name), deadLetterNeeds)
 	if !topic.hidden() && topic.lacks(opRead) {
 		c.add(Note, checkPermissions, name, "", "the relay does not need %v, but redrive and explain do", topicPermission(opRead, name))
 	}

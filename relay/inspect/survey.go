@@ -10,8 +10,10 @@ import (
 
 	"github.com/twmb/franz-go/pkg/kadm"
 	"github.com/twmb/franz-go/pkg/kerr"
+	"github.com/twmb/franz-go/pkg/kgo"
 
 	"example.com/kdelay/offsets"
+	"example.com/kdelay/relay/header"
 )
 
 // delayTopic is a delay topic as of one survey.
@@ -36,7 +38,7 @@ func (in *Inspector) survey(ctx context.Context, names ...string) ([]delayTopic,
 	}
 	// The commits come first, so that no checkpoint is ahead of its partition's end.
 	commits, err := in.admin.FetchOffsets(ctx, in.cfg.Group)
-	if err != nil {
+	if err != nil && !errors.Is(err, kerr.GroupIDNotFound) {
 		return nil, in.blameGroup(err)
 	}
 	logs, err := in.logs(ctx, details)
@@ -110,4 +112,25 @@ func (p *delayPartition) resume(commit kadm.OffsetResponse) {
 	default:
 		p.checkpoint, p.committed = checkpoint, true
 	}
+}
+
+// bystander reports whether a topic whose target is missing merely has the
+// prefix, so that relays leave it alone.
+func (in *Inspector) bystander(ctx context.Context, partitions []delayPartition) bool {
+	records, timed := 0, false
+	for _, p := range partitions {
+		if _, hasDefault := in.cfg.DefaultDelays[p.topic]; hasDefault || p.committed || p.err != nil {
+			return false
+		}
+		err := in.readEach(ctx, p.partitionLog, p.start, p.stable, nil, func(record *kgo.Record) error {
+			records++
+			schedule, err := header.Read(record.Headers)
+			timed = timed || err != nil || schedule.Timing != header.Untimed || schedule.Cancel || !schedule.Repeat.IsZero()
+			return errEnough
+		})
+		if err != nil {
+			return false
+		}
+	}
+	return records > 0 && !timed
 }
