@@ -55,6 +55,10 @@ func dev(ctx context.Context, cmd *cli.Command) (err error) {
 	if config.Logger, err = newLogger(cmd); err != nil {
 		return err
 	}
+	page, err := httpAddress(cmd)
+	if err != nil {
+		return err
+	}
 	broker, err := startBroker(cmd.Int("port"))
 	if err != nil {
 		return err
@@ -64,7 +68,7 @@ func dev(ctx context.Context, cmd *cli.Command) (err error) {
 	config.Client = []kgo.Opt{kgo.SeedBrokers(address)}
 	config.DiscoveryInterval = devDiscovery
 
-	listener, err := listenHTTP(cmd.String("http"))
+	listener, err := listenHTTP(page)
 	if err != nil && !cmd.IsSet("http") {
 		listener, err = listenHTTP("127.0.0.1:0") // another relay has the usual port
 	}

@@ -1,7 +1,6 @@
 package main
 
 import (
-	"errors"
 	"fmt"
 	"log/slog"
 	"strconv"
@@ -63,9 +62,9 @@ func relayConfig(cmd *cli.Command) (relay.Config, error) {
 	setText(cmd, "data-dir", &config.DataDir)
 	setText(cmd, "prefix", &config.Prefix)
 	setText(cmd, "dead-letter-topic", &config.DeadLetterTopic)
-	setText(cmd, "partitioner", &config.Partitioner)
-	setText(cmd, "timestamps", &config.Timestamps)
-	setText(cmd, "guarantee", &config.Guarantee)
+	setChoice(cmd, "partitioner", &config.Partitioner)
+	setChoice(cmd, "timestamps", &config.Timestamps)
+	setChoice(cmd, "guarantee", &config.Guarantee)
 	config.AllowTargets = list(cmd, "allow-target")
 
 	var err error
@@ -93,14 +92,21 @@ func relayConfig(cmd *cli.Command) (relay.Config, error) {
 func parseRate(text string) (float64, error) {
 	rate, err := strconv.ParseFloat(strings.TrimSuffix(text, "/s"), 64)
 	if err != nil {
-		return 0, errors.New(strconv.Quote(text) + " is not a number of deliveries a second; write one like 5000 or 0.5")
+		return 0, fmt.Errorf("%q is not a number of deliveries a second; write one like 5000 or 0.5", text)
 	}
 	return rate, nil
 }
 
-func setText[T ~string](cmd *cli.Command, flag string, field *T) {
+func setText(cmd *cli.Command, flag string, field *string) {
 	if cmd.IsSet(flag) {
-		*field = T(strings.TrimSpace(cmd.String(flag)))
+		*field = strings.TrimSpace(cmd.String(flag))
+	}
+}
+
+// setChoice also takes the spelling of Kafka's own settings, as in exactly_once.
+func setChoice[T ~string](cmd *cli.Command, flag string, field *T) {
+	if cmd.IsSet(flag) {
+		*field = T(strings.ReplaceAll(strings.ToLower(strings.TrimSpace(cmd.String(flag))), "_", "-"))
 	}
 }
 

@@ -66,6 +66,7 @@ func rootCommand() *cli.Command {
 	for _, command := range root.Commands {
 		command.Before = settings.apply
 		command.OnUsageError = usageError
+		command.CommandNotFound = helpDespiteArguments
 		command.HideHelpCommand = true // or "help" could be no topic and no value
 	}
 	return root

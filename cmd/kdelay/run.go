@@ -58,6 +58,10 @@ func run(ctx context.Context, cmd *cli.Command) error {
 	if err != nil {
 		return err
 	}
+	address, err := httpAddress(cmd)
+	if err != nil {
+		return err
+	}
 	config, err := reachKafka(ctx, cmd)
 	if ctx.Err() != nil {
 		return nil // asked to stop before anything began
@@ -65,7 +69,7 @@ func run(ctx context.Context, cmd *cli.Command) error {
 		return err
 	}
 	config.Logger = logger
-	listener, err := listenHTTP(cmd.String("http"))
+	listener, err := listenHTTP(address)
 	if err != nil {
 		return err
 	}
@@ -115,14 +119,22 @@ func serve(ctx context.Context, config relay.Config, listener net.Listener, prof
 	return tasks.Wait()
 }
 
-// listenHTTP returns nil if the address is off.
-func listenHTTP(address string) (net.Listener, error) {
+// httpAddress is empty if the server is off.
+func httpAddress(cmd *cli.Command) (string, error) {
+	address := strings.TrimSuffix(strings.TrimPrefix(strings.TrimSpace(cmd.String("http")), "http://"), "/")
 	if address == "" || switchValue(address) == "false" {
-		return nil, nil
+		return "", nil
 	}
-	address = strings.TrimSuffix(strings.TrimPrefix(address, "http://"), "/")
 	if _, _, err := net.SplitHostPort(address); err != nil {
-		return nil, fmt.Errorf("--http %q is not an address; write %s for this machine alone, or :9470 for every network", address, defaultHTTP)
+		return "", fmt.Errorf("--http %q is not an address; write %s for this machine alone, or :9470 for every network", address, defaultHTTP)
+	}
+	return address, nil
+}
+
+// listenHTTP returns nil for an empty address.
+func listenHTTP(address string) (net.Listener, error) {
+	if address == "" {
+		return nil, nil
 	}
 	listener, err := net.Listen("tcp", address)
 	if errors.Is(err, syscall.EADDRINUSE) {

@@ -73,18 +73,16 @@ func (s setting) applyTo(cmd *cli.Command, flag cli.Flag) error {
 	if repeatable, ok := flag.(cli.DocGenerationMultiValueFlag); s.plural && (!ok || !repeatable.IsMultiValueFlag()) {
 		return fmt.Errorf("%s takes one value; put it in quotes if it starts with [ or {", s.origin)
 	}
-	for _, value := range s.values {
-		var err error
+	for _, written := range s.values {
+		value, cure := written, "see '"+cmd.FullName()+" --help'"
 		switch flag.(type) {
 		case *cli.BoolFlag:
-			if cmd.Set(flag.Names()[0], switchValue(value)) != nil {
-				return fmt.Errorf("%s cannot be %q; write true or false", s.origin, value)
-			}
-		default:
-			err = cmd.Set(flag.Names()[0], value)
+			value, cure = switchValue(written), "write true or false"
+		case *cli.IntFlag:
+			cure = "write a whole number"
 		}
-		if err != nil {
-			return fmt.Errorf("%s cannot be %q: %w", s.origin, value, err)
+		if cmd.Set(flag.Names()[0], value) != nil {
+			return fmt.Errorf("%s cannot be %q; %s", s.origin, written, cure)
 		}
 	}
 	return nil

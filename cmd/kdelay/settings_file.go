@@ -6,16 +6,11 @@ import (
 	"fmt"
 	"io"
 	"os"
-	"regexp"
 	"slices"
 	"strings"
 
 	"go.yaml.in/yaml/v3"
 )
-
-// anchorName matches the part of a parser's error that quotes the file, and so
-// perhaps a password that starts with an asterisk.
-var anchorName = regexp.MustCompile(`(?s)(unknown )?anchor '.*`)
 
 // readFile returns the keys of a YAML file. Values stay text, so that each
 // reads exactly as it would after a flag: a password of 007 is not the number 7.
@@ -31,8 +26,7 @@ func (names settings) readFile(path string) (map[string]setting, error) {
 		if err := decoder.Decode(&document); errors.Is(err, io.EOF) {
 			return found, nil
 		} else if err != nil {
-			cause := anchorName.ReplaceAllString(strings.TrimPrefix(err.Error(), "yaml: "), "a value that starts with * needs quotes")
-			return nil, fmt.Errorf("%s is not valid YAML: %s", path, cause)
+			return nil, fmt.Errorf("%s is not valid YAML: %s", path, describeSyntax(err, content))
 		}
 		top := document.Content[0]
 		if top.Kind != yaml.MappingNode && !isNull(top) {
@@ -55,6 +49,21 @@ func (names settings) readFile(path string) (map[string]setting, error) {
 			found[key.Value] = setting{place + ": " + key.Value, values, value.Kind != yaml.ScalarNode}
 		}
 	}
+}
+
+// describeSyntax adds the likely cure to the parser's own words.
+func describeSyntax(err error, content []byte) string {
+	cause := strings.TrimPrefix(err.Error(), "yaml: ")
+	before, _, invisible := bytes.Cut(content, []byte("\u00a0"))
+	switch {
+	case strings.Contains(cause, "anchor '"): // this quotes the file, and so perhaps a password
+		return "a value that starts with * needs quotes"
+	case invisible:
+		return fmt.Sprintf("%s; line %d has a no-break space, as text copied from a page may", cause, 1+bytes.Count(before, []byte("\n")))
+	case strings.Contains(cause, "cannot start any token"):
+		return cause + "; indent with spaces, not tabs, and let no line or unquoted value start with `, @ or %"
+	}
+	return cause + "; check the indentation, and quote any value with punctuation"
 }
 
 func (names settings) checkKey(key string, value *yaml.Node) error {

@@ -44,6 +44,12 @@ func usageError(_ context.Context, cmd *cli.Command, err error, _ bool) error {
 	return fmt.Errorf("%s has no flag %s; %s", cmd.Name, dashed(firstWord(name)), suggest(name, names, "--", help))
 }
 
+// helpDespiteArguments answers "send orders --help", where the library looks
+// for a subcommand named orders.
+func helpDespiteArguments(ctx context.Context, cmd *cli.Command, _ string) {
+	_ = cli.ShowCommandHelp(ctx, cmd.Root(), cmd.Name) // it fails only for an unknown command
+}
+
 // flagHelp says "repeatable" where the library spells a flag out twice, which
 // pushes every description off the screen.
 func flagHelp(standard cli.FlagStringFunc) cli.FlagStringFunc {
