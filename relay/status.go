@@ -38,6 +38,7 @@ type TopicStatus struct {
 	// RetainedUntil is when retention.ms may take the oldest pending record.
 	// It is zero if nothing is pending or retention has no time limit.
 	RetainedUntil time.Time
+	Retention     time.Duration // retention.ms, or 0 if there is no such limit
 
 	Delivered   int64
 	Cancelled   int64

@@ -77,6 +77,22 @@ func (w *Wheel) First() (Key, bool) {
 	return Key{}, false
 }
 
+// Peek returns the live item with the lowest key, if there is one.
+func (w *Wheel) Peek() (Item, bool) {
+	if _, ok := w.First(); !ok {
+		return Item{}, false
+	}
+	data := w.store.unread(w.merge[0], w.store.windowAllowance())
+	if data == nil {
+		return Item{}, false
+	}
+	if w.store.windowAllowance() <= 0 {
+		w.store.closeWindow(w.merge[0]) // an item may wait long, and be large
+	}
+	item, _ := readItem(data)
+	return item, true
+}
+
 // Pop takes out the live item with the lowest key, if there is one.
 func (w *Wheel) Pop() (Item, bool) {
 	if _, ok := w.First(); !ok {

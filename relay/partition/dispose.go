@@ -1,0 +1,182 @@
+package partition
+
+import (
+	"fmt"
+	"time"
+
+	"github.com/twmb/franz-go/pkg/kgo"
+
+	"example.com/kdelay/offsets"
+	"example.com/kdelay/relay/header"
+)
+
+// Outlet knows the topics that a delay topic's records are written to.
+type Outlet interface {
+	// Admit returns nil if Kafka should take a record. That comes with the delay
+	// partition's number, and unless it is a dead letter with its topic; Admit
+	// sets both to where it must go.
+	Admit(kind Kind, record *kgo.Record) *Refusal
+}
+
+// Obstacle is a class of [Refusal].
+type Obstacle uint8
+
+// The obstacles, by what becomes of the record.
+const (
+	Unsure      Obstacle = iota // it waits in place while the outlet finds out
+	Stuck                       // it waits for as long as it takes
+	Unavailable                 // it waits for Policy.RetryForMs
+	Denied                      // it is dead-lettered as target-denied
+	Unfit                       // it is dead-lettered as rejected
+)
+
+// Refusal is why a record cannot be written now.
+type Refusal struct {
+	Obstacle Obstacle
+	SinceMs  int64
+	// Detail is a sentence with the cause and the cure.
+	Detail string
+}
+
+// dispose adds the writes that settle the record at hand, and reports whether it
+// could. If not it adds none. A copy names replaces as the offset that it settles.
+func (b *planner) dispose(r *Reading, replaces int64) bool {
+	switch {
+	case r.Err != nil:
+		return b.deadLetter(r, BadHeader, r.Err.Error())
+	case r.KeyTime == offsets.Timeless:
+		return b.giveTime(r, replaces)
+	}
+	deadline, expires := r.Expires.Deadline(r.Due)
+	if expires && b.now > deadline {
+		return b.giveUp(r, Expired, fmt.Sprintf("the record was not delivered by %s, when it expired; to deliver it all the same, send it again without %s",
+			header.AppendTime(nil, deadline), header.NameExpires))
+	}
+	if b.overRate() {
+		return false
+	}
+
+	mark := len(b.Writes)
+	refusal := b.write(Write{Record: b.delivery(r), ReadyAt: max(r.Due, r.Sent), writeID: writeID{Delivery, r.Offset}})
+	switch {
+	case refusal == nil:
+		return b.repeat(r, mark)
+	case refusal.Obstacle == Denied:
+		return b.giveUp(r, TargetDenied, refusal.Detail)
+	case refusal.Obstacle == Unfit:
+		return b.giveUp(r, Rejected, refusal.Detail)
+	case refusal.Obstacle == Unsure:
+		return false
+	}
+	return b.awaitTarget(r, refusal)
+}
+
+// awaitTarget deals with a record whose target is down.
+func (b *planner) awaitTarget(r *Reading, refusal *Refusal) bool {
+	const shortestWaitMs, longestWaitMs = 1000, 60_000
+	t := b.p.topic
+	since := r.Refused
+	if since == 0 && t.StepAside {
+		since = b.now
+	} else if since == 0 {
+		// Those that queue behind the first have been refused with it.
+		since = max(r.Due, r.Sent, refusal.SinceMs)
+	}
+	giveUpAt := int64(Never)
+	if refusal.Obstacle == Unavailable {
+		giveUpAt = since + t.RetryForMs
+	}
+	switch {
+	case b.now >= giveUpAt:
+		waited := time.Duration(t.RetryForMs) * time.Millisecond
+		return b.giveUp(r, TargetUnavailable, fmt.Sprintf("after %s of waiting, %s, then run kdelay redrive", waited, refusal.Detail))
+	case !t.StepAside:
+		return false
+	}
+	retry := r.Provenance
+	retry.Replaces, retry.Refused = r.Offset, since
+	retry.KeyTime = min(b.now+min(max((b.now-since)/4, shortestWaitMs), longestWaitMs), giveUpAt)
+	return b.copyOrReject(r, retry, Retry, len(b.Writes))
+}
+
+// giveTime writes a record that has no time of its own again with one.
+func (b *planner) giveTime(r *Reading, replaces int64) bool {
+	t := b.p.topic
+	from := r.Sent
+	if !stamped(&b.record) && !t.ProducerTimestamps {
+		from = b.now // its producer may have inherited that timestamp
+	}
+	timed := r.Provenance
+	timed.Replaces = replaces
+	switch first, repeats := r.Repeat.Next(from, from); {
+	case r.Timing == header.Relative:
+		timed.setDue(from + r.AfterMs)
+	case repeats:
+		timed.setDue(first)
+	case t.HasDefaultDelay:
+		timed.setDue(from + t.DefaultDelayMs)
+	default:
+		return b.deadLetter(r, NoTime, fmt.Sprintf("the record does not say when it is due; give it a %s, %s or %s header, or run the relay with --default-delay %s=DELAY",
+			header.NameDeliverAt, header.NameDeliverAfter, header.NameLevel, t.Name))
+	}
+	b.timedFrom = min(b.timedFrom, timed.Due)
+	return b.copyOrReject(r, timed, Time, len(b.Writes))
+}
+
+// giveUp dead-letters one occurrence of a record.
+func (b *planner) giveUp(r *Reading, reason Reason, detail string) bool {
+	mark := len(b.Writes)
+	return b.deadLetter(r, reason, detail) && b.repeat(r, mark)
+}
+
+// repeat schedules the next occurrence, if there is one. The writes from mark on
+// are this one's, and stand or fall with that.
+func (b *planner) repeat(r *Reading, mark int) bool {
+	due, repeats := r.Repeat.Next(r.Due, b.now)
+	if !repeats {
+		return true
+	}
+	if deadline, expires := r.Expires.Deadline(due); expires && deadline < b.now {
+		return true // the whole series has expired, and its dead letter says so
+	}
+	next := r.Provenance
+	next.Replaces = r.Offset
+	next.setDue(due)
+	return b.copyOrReject(r, next, Repeat, mark)
+}
+
+// copyOrReject writes a copy that the record cannot do without. If that fails,
+// so do the writes from mark on.
+func (b *planner) copyOrReject(r *Reading, provenance Provenance, need Reason, mark int) bool {
+	refusal := b.copy(r, provenance, need)
+	if refusal == nil {
+		return true
+	}
+	for _, w := range b.Writes[mark:] {
+		if w.Kind == Delivery {
+			b.Deliveries--
+		}
+	}
+	b.Writes = b.Writes[:mark]
+	return refusal.Obstacle == Unfit && b.deadLetter(r, Rejected, refusal.Detail)
+}
+
+// write adds a write unless it is refused.
+func (b *planner) write(w Write) *Refusal {
+	p := b.p
+	if detail, rejected := p.rejections[w.writeID]; rejected {
+		if w.Kind == DeadLetter || w.Reason == Cancel {
+			delete(p.rejections, w.writeID) // there is no way round, so it is tried again
+		}
+		return &Refusal{Obstacle: Unfit, Detail: detail}
+	}
+	if refusal := b.outlet.Admit(w.Kind, w.Record); refusal != nil {
+		return refusal
+	}
+	b.Writes = append(b.Writes, w)
+	b.Bytes += SizeOf(w.Record)
+	if w.Kind == Delivery {
+		b.Deliveries++
+	}
+	return nil
+}

@@ -1,0 +1,125 @@
+package partition
+
+import (
+	"bytes"
+	"crypto/sha256"
+	"encoding/binary"
+	"slices"
+
+	"example.com/kdelay/wheel"
+)
+
+// holder is a partition's record with the highest origin for one id. The index
+// lists an id's holders in all of a topic's partitions under one key, so a record
+// heard from another partition costs one lookup.
+type holder struct {
+	wheelID        uint64
+	offset, origin int64
+	sent, size     int64
+}
+
+func indexKey(topicID [16]byte, id []byte) wheel.IndexKey {
+	var buffer [128]byte
+	sum := sha256.Sum256(append(append(buffer[:0], topicID[:]...), id...))
+	return wheel.IndexKey(sum[:])
+}
+
+func (h holder) appendTo(dst []byte) []byte {
+	for _, field := range [...]int64{int64(h.wheelID), h.offset, h.offset - h.origin, h.sent, h.size} {
+		dst = binary.AppendVarint(dst, field)
+	}
+	return dst
+}
+
+func readHolders(dst []holder, value []byte) []holder {
+	for len(value) > 0 {
+		var fields [5]int64
+		for i := range fields {
+			field, size := binary.Varint(value)
+			fields[i], value = field, value[max(size, min(1, len(value))):]
+		}
+		dst = append(dst, holder{uint64(fields[0]), fields[1], fields[1] - fields[2], fields[3], fields[4]})
+	}
+	return dst
+}
+
+// holders returns an id's holders until the next call. One below its partition's
+// low does not count, since a replay would not see it.
+func (l *Ledger) holders(key wheel.IndexKey) (holders []holder, indexed bool) {
+	value := l.store.Get(key)
+	l.found = slices.DeleteFunc(readHolders(l.found[:0], value), func(h holder) bool {
+		p := l.byWheel[h.wheelID]
+		return p == nil || h.offset < p.Checkpoint.Low
+	})
+	return l.found, value != nil
+}
+
+func (p *Partition) holderIn(holders []holder) int {
+	return slices.IndexFunc(holders, func(h holder) bool { return h.wheelID == p.WheelID })
+}
+
+// takeID lets a record supersede the earlier one of its id, and reports whether
+// it now holds the id. The higher origin wins; on a tie, a record beats a cancel.
+func (p *Partition) takeID(r *Reading, size int64) bool {
+	l := p.ledger
+	key := indexKey(p.TopicID, r.ID)
+	holders, indexed := l.holders(key)
+	if at := p.holderIn(holders); at >= 0 {
+		last := holders[at]
+		switch {
+		case last.origin > r.Origin && !r.Cancel: // repeat-cancel
+			p.Owed = append(p.Owed, owed{ID: bytes.Clone(r.ID), Offset: r.Offset, WinnerOrigin: last.origin})
+			return false
+		case last.origin > r.Origin, last.origin == r.Origin && r.Cancel && p.Pending.Has(last.offset):
+			return false
+		}
+		if p.discard(last.offset, last.size) && !r.Copied && r.Offset >= p.Checkpoint.Read {
+			p.topic.Superseded.count(r.Cancel)
+		}
+		holders = slices.Delete(holders, at, at+1)
+	}
+
+	l.scratch = holder{p.WheelID, r.Offset, r.Origin, r.Sent, size}.appendTo(l.scratch[:0])
+	for _, other := range holders {
+		l.scratch = other.appendTo(l.scratch)
+	}
+	l.store.Set(key, l.scratch)
+	p.LastIndexed = r.Offset
+	if !indexed {
+		l.indexed++
+	}
+	return true
+}
+
+// forgive notes that the cancel owed for a copy has been written.
+func (p *Partition) forgive(offset int64) {
+	p.Owed = slices.DeleteFunc(p.Owed, func(o owed) bool { return o.Offset == offset })
+}
+
+// tidyIndex has the store forget ids once most of its keys must be of no use.
+func (l *Ledger) tidyIndex() {
+	const worthClearing, worthSweeping = 10_000, 100_000
+	var mayCount int64
+	for _, p := range l.partitions {
+		mayCount += max(0, p.LastIndexed+1-p.Checkpoint.Low)
+	}
+	switch {
+	case mayCount == 0 && l.indexed > worthClearing:
+		l.store.ClearIndex()
+	case l.indexed > 2*mayCount+worthSweeping:
+		lows := make(map[uint64]int64, len(l.partitions))
+		var newest uint64
+		for _, p := range l.partitions {
+			lows[p.WheelID], newest = p.Checkpoint.Low, max(newest, p.WheelID)
+		}
+		l.store.SweepIndex(func(value []byte) bool {
+			return !slices.ContainsFunc(readHolders(nil, value), func(h holder) bool {
+				low, kept := lows[h.wheelID]
+				return h.wheelID > newest || kept && h.offset >= low
+			})
+		})
+	default:
+		return
+	}
+	l.indexed = mayCount
+}

@@ -1,0 +1,114 @@
+package partition
+
+import (
+	"bytes"
+	"encoding/gob"
+	"fmt"
+	"slices"
+
+	"example.com/kdelay/wheel"
+)
+
+// Ledger holds the partitions that share a store, owned or not.
+type Ledger struct {
+	store      *wheel.Store
+	group      string
+	newLineage func() uint64
+
+	partitions []*Partition
+	byWheel    map[uint64]*Partition
+	indexed    int64  // an estimate of the keys in the id index
+	ticks      uint64 // orders asks, answers and what is heard
+
+	scratch []byte
+	found   []holder
+}
+
+// savedLedger needs no migration: after any change to it or to the payload,
+// raise savedVersion, and stores are built again from Kafka.
+type savedLedger struct {
+	Version    int
+	Group      string
+	Indexed    int64
+	Partitions []state
+}
+
+const savedVersion = 1
+
+// Open returns the ledger that a backend holds for a consumer group. newLineage
+// returns random numbers. After an error the backend should be emptied.
+func Open(backend wheel.Backend, limits wheel.Limits, group string, newLineage func() uint64) (*Ledger, error) {
+	store, data, err := wheel.Open(backend, limits)
+	if err != nil {
+		return nil, err
+	}
+	l := &Ledger{store: store, group: group, newLineage: newLineage, byWheel: map[uint64]*Partition{}}
+	if data == nil {
+		return l, nil
+	}
+	var saved savedLedger
+	if err := gob.NewDecoder(bytes.NewReader(data)).Decode(&saved); err != nil || saved.Version != savedVersion {
+		return nil, fmt.Errorf("%w: another release wrote it", wheel.ErrDamaged)
+	}
+	l.indexed = saved.Indexed
+	for _, state := range saved.Partitions {
+		p := &Partition{ledger: l, state: state}
+		p.wheel = store.Wheel(state.WheelID, p.isPending)
+		l.partitions = append(l.partitions, p)
+		l.byWheel[state.WheelID] = p
+	}
+	// Another group's checkpoints must never stand in for this one's.
+	l.Forget(func(*Partition) bool { return saved.Group != group })
+	return l, nil
+}
+
+// Err returns the store's failure. The ledger is of no more use after one.
+func (l *Ledger) Err() error { return l.store.Err() }
+
+// Full reports that the disk is behind, so that ingesting should wait.
+func (l *Ledger) Full() bool { return l.store.Full() }
+
+// Upkeep does a small step of the store's own work, and reports whether there
+// is more. Call it at least every second.
+func (l *Ledger) Upkeep(now int64) bool {
+	if l.store.WantsSave(now) {
+		l.Save(now)
+	}
+	return l.store.Upkeep(now)
+}
+
+// Saving reports whether the last save is still on its way to the disk.
+func (l *Ledger) Saving() bool { return l.store.Saving() }
+
+// Save starts to record the ledger as it is now, unless it is [Ledger.Saving].
+func (l *Ledger) Save(now int64) {
+	if l.Saving() {
+		return
+	}
+	l.tidyIndex()
+	saved := savedLedger{Version: savedVersion, Group: l.group, Indexed: l.indexed}
+	for _, p := range l.partitions {
+		saved.Partitions = append(saved.Partitions, p.state)
+	}
+	var data bytes.Buffer
+	if err := gob.NewEncoder(&data).Encode(saved); err != nil {
+		panic(err) // the types are fixed, and a buffer takes any write
+	}
+	l.store.Save(data.Bytes(), now)
+}
+
+// Forget drops the partitions that are not owned and that unwanted picks.
+func (l *Ledger) Forget(unwanted func(*Partition) bool) {
+	l.partitions = slices.DeleteFunc(l.partitions, func(p *Partition) bool {
+		if p.topic != nil || !unwanted(p) {
+			return false
+		}
+		p.dropWheel()
+		return true
+	})
+}
+
+func (l *Ledger) tick() uint64 {
+	l.ticks++
+	return l.ticks
+}

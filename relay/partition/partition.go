@@ -1,0 +1,189 @@
+package partition
+
+import (
+	"math"
+
+	"github.com/twmb/franz-go/pkg/kgo"
+
+	"example.com/kdelay/offsets"
+	"example.com/kdelay/wheel"
+)
+
+// Never is later than every time.
+const Never = math.MaxInt64
+
+// Partition is one delay partition: what is pending in it, and how far it has
+// been read. The ledger keeps it after it is released, in case it comes back.
+type Partition struct {
+	ledger *Ledger
+	topic  *Topic // nil unless owned
+	wheel  *wheel.Wheel
+	state
+
+	// What follows holds for one spell of ownership.
+
+	uncommitted bool     // Kafka does not hold the checkpoint yet
+	seen        progress // towards the partition's end
+	logStart    int64
+	outdone     []word // heard from other partitions, and yet to be written here
+	rejections  map[writeID]string
+	carrying    carrying
+	// After a refusal, releases and appends each wait for a while.
+	releaseRest, appendRest rest
+
+	doubt *Batch // the last batch, if its outcome is unknown
+}
+
+// state is the part of a partition that is saved with its wheel.
+type state struct {
+	TopicID    [16]byte
+	Number     int32
+	WheelID    uint64
+	Checkpoint offsets.Checkpoint
+
+	Position int64 // the next offset to read
+	Epoch    int32 // the leader epoch of the record before it, or -1
+	// Truncated, unless NoOffset, is where Kafka cut the log. Pending records
+	// from there on exist only in the wheel.
+	Truncated int64
+	RescuedTo int64 // the offset after the last of those that has been written again
+
+	Pending *offsets.Set
+	Named   *offsets.Set // those of Pending that have an id
+	// OldestNamed is at or before the first timestamp of every pending record
+	// with an id, on its way to a copy or not. It is Never without any.
+	OldestNamed int64
+	LastIndexed int64  // the highest offset in the id index
+	Owed        []owed // cancels to append
+	Ages        ages
+}
+
+// owed is a copy that was already superseded when it was read. Once low passes
+// the winner, only a cancel further on keeps a replay from reviving the copy.
+type owed struct {
+	ID           []byte
+	Offset       int64 // of the copy
+	WinnerOrigin int64
+}
+
+// rest is a pause that a clock stepping back cannot lengthen.
+type rest struct{ from, until int64 }
+
+func (r rest) covers(now int64) bool { return r.from <= now && now < r.until }
+
+// restFor ends on a multiple of ms, so that partitions wake together.
+func restFor(now, ms int64) rest { return rest{now, (now/ms + 1) * ms} }
+
+// reset empties the partition, to be read again from the checkpoint's low.
+func (p *Partition) reset(checkpoint offsets.Checkpoint) {
+	p.dropWheel()
+	p.wheel = p.ledger.store.NewWheel(p.isPending)
+	p.ledger.byWheel[p.wheel.ID()] = p
+	p.state = state{
+		TopicID: p.TopicID, Number: p.Number, WheelID: p.wheel.ID(), Checkpoint: checkpoint,
+		Position: checkpoint.Low, Epoch: -1, Truncated: NoOffset,
+		Pending: new(offsets.Set), Named: new(offsets.Set), OldestNamed: Never, LastIndexed: NoOffset,
+	}
+}
+
+func (p *Partition) dropWheel() {
+	if p.wheel != nil {
+		delete(p.ledger.byWheel, p.wheel.ID())
+		p.wheel.Drop()
+	}
+	p.ledger.store.Changed()
+}
+
+func (p *Partition) isPending(offset int64) bool { return p.Pending.Has(offset) }
+
+// Ready reports whether the partition may join a transaction: it has been read
+// up to its checkpoint and past the relay's own appends (read-own-appends).
+func (p *Partition) Ready() bool {
+	return p.Position >= p.Checkpoint.Read && p.Position >= p.Checkpoint.Wrote
+}
+
+// Ingest takes the partition's next records, with the markers of transactions
+// but not the records of aborted ones.
+func (p *Partition) Ingest(records []*kgo.Record, now int64) {
+	for _, record := range records {
+		var r Reading
+		if p.admit(record, &r, now) {
+			l := p.ledger
+			l.scratch = pack(l.scratch[:0], record)
+			p.wheel.Add(wheel.Item{Key: p.filing(r.Key()), Payload: l.scratch}, now)
+		}
+	}
+	p.seen.reach(p.Position)
+	p.ledger.store.Changed()
+}
+
+// admit gives a record its effect on the others, and reports whether it is
+// pending itself.
+func (p *Partition) admit(record *kgo.Record, r *Reading, now int64) bool {
+	if record.Offset < p.Position {
+		return false
+	}
+	p.Position, p.Epoch = record.Offset+1, record.LeaderEpoch
+	if record.Attrs.IsControl() {
+		return false
+	}
+	*r = Interpret(p.TopicID, record)
+	size := int64(SizeOf(record))
+	p.Ages.note(record.Offset, record.Timestamp.UnixMilli(), size)
+
+	if r.Replaces != NoOffset { // copy-clears-original
+		p.discard(r.Replaces, size)
+		p.forgive(r.Replaces)
+	}
+	// settled-still-replaces: this comes before the test of the checkpoint.
+	if r.ID != nil && !p.takeID(r, size) {
+		return false
+	}
+	if r.Cancel || p.Checkpoint.Settles(r.Key()) {
+		return false
+	}
+	p.Pending.Add(r.Offset)
+	if r.ID != nil {
+		p.Named.Add(r.Offset)
+		p.OldestNamed = min(p.OldestNamed, r.Sent, now)
+	}
+	return true
+}
+
+// filing returns a record's key in the wheel. Those that the frontier has passed
+// go before all others, in the order of their offsets.
+func (p *Partition) filing(key offsets.Key) wheel.Key {
+	if p.Checkpoint.Behind(key) {
+		return wheel.Key{Due: offsets.Timeless, Rank: key.Offset, ID: key.Offset}
+	}
+	return wheel.Key{Due: key.Due, Rank: key.Origin, ID: key.Offset}
+}
+
+func keyOf(filed wheel.Key) offsets.Key {
+	return offsets.Key{Due: filed.Due, Origin: filed.Rank, Offset: filed.ID}
+}
+
+// unpack reads a record of the wheel.
+func (p *Partition) unpack(item wheel.Item, record *kgo.Record) Reading {
+	unpack(record, item.Payload)
+	record.Partition, record.Offset = p.Number, item.ID
+	return Interpret(p.TopicID, record)
+}
+
+// discard settles a record that is still in the wheel, if it is pending.
+func (p *Partition) discard(offset, size int64) bool {
+	if !p.settle(offset) {
+		return false
+	}
+	p.wheel.Discard(size)
+	return true
+}
+
+func (p *Partition) settle(offset int64) bool {
+	p.Named.Remove(offset)
+	return p.Pending.Remove(offset)
+}
+
+// LogStartsAt notes the first offset that Kafka still has. Pending records below
+// it are rescued from the wheel.
+func (p *Partition) LogStartsAt(offset int64) { p.logStart = offset }

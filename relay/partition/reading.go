@@ -1,0 +1,70 @@
+package partition
+
+import (
+	"github.com/twmb/franz-go/pkg/kgo"
+
+	"example.com/kdelay/offsets"
+	"example.com/kdelay/relay/header"
+)
+
+// Reading is what a record of a delay topic means. It depends on the record
+// alone, so that every replay puts it on the same side of the frontier.
+type Reading struct {
+	// Schedule has Cancel set for every record that holds nothing to deliver.
+	// The relay's own can be without an id.
+	header.Schedule
+	Provenance
+	Offset int64
+	// Copied means that a relay wrote the record.
+	Copied bool
+	// Err is why the record is bad-header. Its schedule is then empty.
+	Err error
+}
+
+// Key returns the record's place in the order of delivery.
+func (r *Reading) Key() offsets.Key {
+	return offsets.Key{Due: r.KeyTime, Origin: r.Origin, Offset: r.Offset}
+}
+
+// Interpret reads a record of the delay topic with this id.
+func Interpret(topicID [16]byte, record *kgo.Record) (r Reading) {
+	r.Offset = record.Offset
+	r.Provenance = Provenance{Replaces: NoOffset, Origin: r.Offset, Source: r.Offset, Sent: record.Timestamp.UnixMilli()}
+	r.Schedule, r.Err = header.Read(record.Headers)
+	switch {
+	case r.Err != nil:
+	case r.Copy != nil:
+		provenance, err := parseCopyHeader(r.Copy, topicID, record.Partition, r.Offset)
+		if err != nil {
+			r.Schedule, r.Err = header.Schedule{}, err
+			break
+		}
+		r.Provenance, r.Copied = provenance, true
+		r.Cancel = r.Cancel || r.KeyTime == voidTime
+	case r.Timing == header.Absolute:
+		r.setDue(r.AtMs)
+	case r.Timing == header.Relative && stamped(record):
+		r.setDue(r.Sent + r.AfterMs)
+	}
+	return r
+}
+
+func (p *Provenance) setDue(due int64) {
+	p.Due = max(due, offsets.Timeless+1)
+	p.KeyTime, p.Refused = p.Due, 0
+}
+
+const logAppendTime = 1
+
+// stamped reports whether the broker set the record's timestamp.
+func stamped(record *kgo.Record) bool { return record.Attrs.TimestampType() == logAppendTime }
+
+// SizeOf bounds the bytes that a record takes in an uncompressed batch.
+func SizeOf(record *kgo.Record) int {
+	const recordOverhead, headerOverhead = 32, 8
+	size := recordOverhead + len(record.Key) + len(record.Value)
+	for _, h := range record.Headers {
+		size += headerOverhead + len(h.Key) + len(h.Value)
+	}
+	return size
+}

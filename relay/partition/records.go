@@ -1,0 +1,122 @@
+package partition
+
+import (
+	"cmp"
+	"slices"
+	"strconv"
+	"time"
+
+	"github.com/twmb/franz-go/pkg/kgo"
+
+	"example.com/kdelay/relay/header"
+)
+
+// arena hands out the parts of a batch's records from a few large allocations,
+// which grow with the batch.
+type arena struct {
+	records []kgo.Record
+	headers []kgo.RecordHeader
+	text    []byte
+	made    int
+}
+
+func (a *arena) step() int { return min(max(a.made, 4), 512) }
+
+// newRecord returns an empty record with room for this many headers.
+func (a *arena) newRecord(headers int) *kgo.Record {
+	if len(a.records) == 0 {
+		a.records = make([]kgo.Record, a.step())
+	}
+	if len(a.headers) < headers {
+		a.headers = make([]kgo.RecordHeader, headers+min(headers, 8)*a.step())
+	}
+	record := &a.records[0]
+	record.Headers = a.headers[:0:headers]
+	a.records, a.headers = a.records[1:], a.headers[headers:]
+	a.made++
+	return record
+}
+
+// keep returns a copy of a short value.
+func (a *arena) keep(value []byte) []byte {
+	if cap(a.text)-len(a.text) < len(value) {
+		a.text = make([]byte, 0, len(value)+80*a.step())
+	}
+	start := len(a.text)
+	a.text = append(a.text, value...)
+	return a.text[start:len(a.text):len(a.text)]
+}
+
+// derive returns a record with the key and the value of the one at hand, those
+// of its headers that have one of the roles, and room for more.
+func (b *planner) derive(topic string, more int, roles ...header.Role) *kgo.Record {
+	record := b.newRecord(len(b.record.Headers) + more)
+	record.Topic, record.Partition, record.Timestamp = topic, b.p.Number, time.UnixMilli(b.now)
+	record.Key, record.Value = b.record.Key, b.record.Value
+	for _, h := range b.record.Headers {
+		if slices.Contains(roles, header.RoleOf(h.Key)) {
+			record.Headers = append(record.Headers, h)
+		}
+	}
+	return record
+}
+
+func (b *planner) source(r *Reading) kgo.RecordHeader {
+	var buffer [288]byte
+	value := append(append(buffer[:0], b.p.topic.Name...), '/')
+	value = append(strconv.AppendInt(value, int64(b.p.Number), 10), '/')
+	return kgo.RecordHeader{Key: header.NameSource, Value: b.keep(strconv.AppendInt(value, r.Source, 10))}
+}
+
+func (b *planner) timeHeader(name string, ms int64) kgo.RecordHeader {
+	var buffer [32]byte
+	return kgo.RecordHeader{Key: name, Value: b.keep(header.AppendTime(buffer[:0], ms))}
+}
+
+func (b *planner) delivery(r *Reading) *kgo.Record {
+	// The headers that gave the time and the id make room for the other two.
+	record := b.derive(cmp.Or(r.Target, b.p.topic.Target), 2, header.Own)
+	record.Headers = append(record.Headers, b.source(r))
+	if r.ID != nil {
+		record.Headers = append(record.Headers, kgo.RecordHeader{Key: header.NameSourceID, Value: r.ID})
+	}
+	record.Headers = append(record.Headers, b.timeHeader(header.NameDue, r.Due), b.timeHeader(header.NameSent, r.Sent))
+	return record
+}
+
+func (b *planner) deadLetter(r *Reading, reason Reason, detail string) bool {
+	record := b.derive("", 3, header.Own, header.Scheduling)
+	record.Headers = append(record.Headers, b.source(r),
+		kgo.RecordHeader{Key: header.NameError, Value: []byte(reason)},
+		kgo.RecordHeader{Key: header.NameErrorDetail, Value: []byte(detail)})
+	return b.write(Write{Record: record, Reason: reason, writeID: writeID{DeadLetter, r.Offset}}) == nil
+}
+
+func (b *planner) copy(r *Reading, provenance Provenance, need Reason) *Refusal {
+	record := b.derive(b.p.topic.Name, 1, header.Own, header.Scheduling)
+	return b.append(record, provenance, need, r.Offset)
+}
+
+// cancel appends a record that settles an offset and, unless id is nil,
+// supersedes that id's records below origin.
+func (b *planner) cancel(id []byte, origin, offset int64) bool {
+	record := b.newRecord(3)
+	record.Topic, record.Partition, record.Timestamp = b.p.topic.Name, b.p.Number, time.UnixMilli(b.now)
+	if id != nil {
+		// A reader drops one pair of quotes, so with a pair any id comes back whole.
+		quoted := slices.Concat([]byte{'"'}, id, []byte{'"'})
+		record.Headers = append(record.Headers, kgo.RecordHeader{Key: header.NameID, Value: quoted}, kgo.RecordHeader{Key: header.NameCancel, Value: []byte{}})
+	}
+	if b.append(record, Provenance{Replaces: offset, Origin: origin, KeyTime: voidTime}, Cancel, offset) != nil {
+		b.p.appendRest = restFor(b.now, refusalRestMs)
+		return false
+	}
+	return true
+}
+
+func (b *planner) append(record *kgo.Record, provenance Provenance, need Reason, settles int64) *Refusal {
+	var buffer [128]byte
+	value := b.keep(appendCopyHeader(buffer[:0], b.p.TopicID, b.p.Number, provenance))
+	record.Headers = append(record.Headers, kgo.RecordHeader{Key: header.NameCopy, Value: value})
+	return b.write(Write{Record: record, Reason: need, writeID: writeID{Append, settles}})
+}

@@ -1,0 +1,117 @@
+package partition
+
+import (
+	"slices"
+
+	"example.com/kdelay/offsets"
+)
+
+// Policy is what settings say of one delay topic. None of it affects a key, so
+// it may differ between relays and change at any time. Spans are milliseconds.
+type Policy struct {
+	Target string
+	// DefaultDelayMs is for records with no time, if HasDefaultDelay.
+	DefaultDelayMs  int64
+	HasDefaultDelay bool
+	// ProducerTimestamps means that timestamps are trusted though the broker did
+	// not set them. They then cannot order records between partitions.
+	ProducerTimestamps bool
+	// StepAside has a record whose target is down written again for later, as
+	// others may have other targets. Otherwise the partition waits for it.
+	StepAside  bool
+	RetryForMs int64
+	// The topic's limits, or 0 where it has none.
+	RetentionMs, RetentionBytes int64
+}
+
+// Topic is the partitions of one delay topic that the caller owns, and what
+// they have heard of the others.
+type Topic struct {
+	Name string
+	ID   [16]byte
+	Policy
+	// Superseded counts pending records that a later one of their id settled.
+	Superseded Superseded
+
+	ledger *Ledger
+	owned  []*Partition
+	// lanes has one more than the topic has partitions. To ask for the end of
+	// that one is to ask whether the topic has grown.
+	lanes []lane
+	hearing
+
+	now         int64 // as of the last Advance
+	voidThrough uint64
+	carryCheck  rest
+}
+
+// Superseded counts records by what settled them.
+type Superseded struct{ Cancelled, Replaced int64 }
+
+func (s *Superseded) count(byCancel bool) {
+	if byCancel {
+		s.Cancelled++
+	} else {
+		s.Replaced++
+	}
+}
+
+// NewTopic returns a topic of which nothing is owned yet.
+func (l *Ledger) NewTopic(name string, id [16]byte, partitions int32, policy Policy) *Topic {
+	return &Topic{Name: name, ID: id, Policy: policy, ledger: l, lanes: make([]lane, partitions+1)}
+}
+
+// Partitions returns how many partitions the topic is known to have.
+func (t *Topic) Partitions() int32 { return int32(len(t.lanes) - 1) }
+
+// Grow notes how many partitions the topic has now.
+func (t *Topic) Grow(partitions int32) {
+	if more := partitions - t.Partitions(); more > 0 {
+		t.lanes = append(t.lanes, make([]lane, more)...)
+		t.StopListening()
+	}
+}
+
+// Partition returns what the ledger has of a partition, which may be nothing
+// yet. It is of no use until it is resumed.
+func (t *Topic) Partition(number int32) *Partition {
+	l := t.ledger
+	if at := slices.IndexFunc(l.partitions, func(p *Partition) bool { return p.TopicID == t.ID && p.Number == number }); at >= 0 {
+		return l.partitions[at]
+	}
+	p := &Partition{ledger: l, state: state{TopicID: t.ID, Number: number}}
+	p.reset(offsets.Checkpoint{Frontier: offsets.NoFrontier})
+	l.partitions = append(l.partitions, p)
+	return p
+}
+
+func (t *Topic) own(p *Partition) {
+	t.Grow(p.Number + 1)
+	t.owned = append(t.owned, p)
+	t.lanes[p.Number] = lane{owner: p}
+	// The newcomer has missed all that was heard so far.
+	t.StopListening()
+}
+
+func (t *Topic) disown(p *Partition) {
+	t.owned = slices.DeleteFunc(t.owned, func(other *Partition) bool { return other == p })
+	t.lanes[p.Number].owner = nil
+}
+
+// Advance does what follows from the time and from what was read, heard and
+// answered. It reports whether there is more to do at once.
+func (t *Topic) Advance(now int64) bool {
+	if now < t.now {
+		t.forgetAsks()
+	}
+	t.now = now
+	if !t.carryCheck.covers(now) {
+		const everyMs = 100
+		t.carryCheck = restFor(now, everyMs)
+		for _, p := range t.owned {
+			p.considerCarrying(now)
+		}
+	}
+	t.considerListening(now)
+	return t.applyWords()
+}
