@@ -16,7 +16,7 @@ func busyStatus() relay.Status {
 	now := time.Now()
 	orders := relay.TopicStatus{
 		Name: "delay-orders", Target: "orders", Owned: 3, Partitions: 6,
-		Pending: 1200, Unread: 7,
+		Pending: 1200, Unread: 7, Retention: 168 * time.Hour,
 		NextDue: now.Add(-90 * time.Second), HeldSince: now.Add(-20 * time.Second), RetainedUntil: now.Add(96 * time.Hour),
 		Delivered: 1000, Cancelled: 31, Replaced: 32, LostOffsets: 33,
 		DeadLetters: map[string]int64{"expired": 4, "bad-header": 9},

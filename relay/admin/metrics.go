@@ -9,13 +9,14 @@ import (
 	"github.com/prometheus/client_golang/prometheus"
 
 	"example.com/kdelay/relay"
+	"example.com/kdelay/relay/partition"
 )
 
 // These series exist from the start, at 0: Prometheus sees no increase in a
 // counter that is born at 1.
 var (
 	deadLetterReasons = slices.Collect(maps.Keys(deadLetterMeanings))
-	copyNeeds         = []string{"carry", "rescue", "time", "retry", "repeat"}
+	copyNeeds         = []partition.Reason{partition.Carry, partition.Rescue, partition.Time, partition.Retry, partition.Repeat}
 )
 
 // collector turns one Status into metrics at each scrape, so the relay's hot
@@ -78,6 +79,9 @@ func collectTopic(out series, topic *relay.TopicStatus, now time.Time) {
 	out.gauge("kdelay_unread_records", "Offsets that the relay has yet to read.", float64(topic.Unread))
 	out.gauge("kdelay_overdue_seconds", "How far the oldest pending record is past its time; 0 while records only wait.", elapsed(topic.NextDue, now).Seconds())
 	out.gauge("kdelay_held_seconds", "How long the topic has waited for a producer's open transaction.", elapsed(topic.HeldSince, now).Seconds())
+	if topic.Retention > 0 {
+		out.gauge("kdelay_retention_seconds", "The delay topic's retention.ms.", topic.Retention.Seconds())
+	}
 	if !topic.RetainedUntil.IsZero() {
 		out.gauge("kdelay_retention_headroom_seconds", "Time until retention.ms may take the oldest pending record.", topic.RetainedUntil.Sub(now).Seconds())
 	}
@@ -100,10 +104,10 @@ func collectTopic(out series, topic *relay.TopicStatus, now time.Time) {
 }
 
 // fromZero returns counts, with a 0 for each of names that it lacks.
-func fromZero(names []string, counts map[string]int64) map[string]int64 {
+func fromZero(names []partition.Reason, counts map[string]int64) map[string]int64 {
 	all := make(map[string]int64, len(names))
 	for _, name := range names {
-		all[name] = 0
+		all[string(name)] = 0
 	}
 	maps.Copy(all, counts)
 	return all

@@ -45,6 +45,7 @@ func TestMetricsFollowStatus(t *testing.T) {
 			kdelay_unread_records{topic="delay-orders"} 7
 			kdelay_overdue_seconds{topic="delay-orders"} 90
 			kdelay_held_seconds{topic="delay-orders"} 20
+			kdelay_retention_seconds{topic="delay-orders"} 604800
 			kdelay_retention_headroom_seconds{topic="delay-orders"} 345600
 			kdelay_upcoming_records{topic="delay-orders",within="minute"} 101
 			kdelay_upcoming_records{topic="delay-orders",within="month"} 401
@@ -84,7 +85,7 @@ func TestQuietTopicStartsAtZero(t *testing.T) {
 		mustHaveLines(t, scrape, `kdelay_problems{kind="`+string(kind)+`",topic=""} 0`)
 	}
 	// A headroom of 0 would raise the alarm.
-	mustLack(t, scrape, "kdelay_retention_headroom_seconds")
+	mustLack(t, scrape, "kdelay_retention_")
 }
 
 func TestOverdueGrowsWhileTheRelayIsStuck(t *testing.T) {

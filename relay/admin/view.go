@@ -10,6 +10,7 @@ import (
 	"example.com/kdelay/relay"
 	"example.com/kdelay/relay/connect"
 	"example.com/kdelay/relay/inspect"
+	"example.com/kdelay/relay/partition"
 )
 
 // lateAfter is how far in the past a next due time must lie for the page to
@@ -86,13 +87,13 @@ var problemTitles = map[relay.ProblemKind]string{
 }
 
 // deadLetterMeanings has every value of the delay-error header.
-var deadLetterMeanings = map[string]string{
-	"no-time":            "No time, and no default delay",
-	"bad-header":         "A header cannot be read",
-	"target-denied":      "The target is not allowed",
-	"target-unavailable": "The target stayed missing or forbidden",
-	"rejected":           "Kafka refused the record",
-	"expired":            "Not delivered by its delay-expires",
+var deadLetterMeanings = map[partition.Reason]string{
+	partition.NoTime:            "No time, and no default delay",
+	partition.BadHeader:         "A header cannot be read",
+	partition.TargetDenied:      "The target is not allowed",
+	partition.TargetUnavailable: "The target stayed missing or forbidden",
+	partition.Rejected:          "Kafka refused the record",
+	partition.Expired:           "Not delivered by its delay-expires",
 }
 
 // newView shows only topic, if there is one of that name. group is nil for a
@@ -238,7 +239,7 @@ func deadLettersByReason(topics []relay.TopicStatus) []deadLetters {
 	var list []deadLetters
 	for reason, count := range counts {
 		if count > 0 {
-			list = append(list, deadLetters{reason, deadLetterMeanings[reason], count})
+			list = append(list, deadLetters{reason, deadLetterMeanings[partition.Reason(reason)], count})
 		}
 	}
 	slices.SortFunc(list, func(a, b deadLetters) int {

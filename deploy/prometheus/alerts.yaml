@@ -1,0 +1,114 @@
+# docs/operations.md says what to do about each alert. The rules take one
+# namespace and job to be one group of relays.
+groups:
+  - name: kdelay
+    rules:
+      - alert: KdelayDown
+        # A group that has gone quiet, or no relay seen at all.
+        expr: |
+          (
+            group by (namespace, job) (last_over_time(kdelay_build_info[1d]))
+            unless group by (namespace, job) (kdelay_build_info)
+          )
+          or absent_over_time(kdelay_build_info[1d])
+        for: 2m
+        labels: {severity: critical}
+        annotations:
+          summary: No relay answers, so nothing is delivered.
+
+      - alert: KdelayNotReady
+        expr: kdelay_ready == 0
+        for: 15m
+        labels: {severity: warning}
+        annotations:
+          summary: "{{ $labels.instance }} is not ready; its /readyz says why."
+
+      - alert: KdelayPartitionsUnowned
+        expr: |
+          max by (namespace, job, topic) (kdelay_partitions)
+          - sum by (namespace, job, topic) (kdelay_owned_partitions) > 0
+        for: 5m
+        labels: {severity: critical}
+        annotations:
+          summary: "No relay that answers owns {{ $value }} of the partitions of {{ $labels.topic }}."
+
+      - alert: KdelayOverdue
+        expr: max by (namespace, job, topic) (kdelay_overdue_seconds) > 60
+        for: 2m
+        labels: {severity: critical}
+        annotations:
+          summary: "A record of {{ $labels.topic }} is {{ $value | humanizeDuration }} past its time."
+
+      - alert: KdelayBehind
+        # An unread record is not yet pending, so KdelayOverdue cannot see it.
+        expr: sum by (namespace, job, topic) (kdelay_unread_records) > 100000
+        for: 10m
+        labels: {severity: warning}
+        annotations:
+          summary: "{{ $value | humanize }} offsets of {{ $labels.topic }} are unread."
+
+      - alert: KdelayHeld
+        expr: max by (namespace, job, topic) (kdelay_held_seconds) > 60
+        for: 1m
+        labels: {severity: warning}
+        annotations:
+          summary: "{{ $labels.topic }} has waited {{ $value | humanizeDuration }} for a producer's open transaction."
+
+      - alert: KdelayRetentionHeadroom
+        # A record is copied when half of its retention is left, so a quarter
+        # means that copying is stuck, however long the retention.
+        expr: |
+          min by (namespace, job, topic) (
+            kdelay_retention_headroom_seconds < kdelay_retention_seconds / 4
+          )
+        for: 1m
+        labels: {severity: critical}
+        annotations:
+          summary: "Retention may take a pending record of {{ $labels.topic }} in {{ $value | humanizeDuration }}."
+
+      - alert: KdelayLostOffsets
+        # Losses are found at start, before the first scrape, and increase()
+        # misses a series that is born above 0.
+        expr: |
+          group by (namespace, job, topic) (
+            increase(kdelay_lost_offsets_total[1h]) > 0
+            or (kdelay_lost_offsets_total > 0 unless kdelay_lost_offsets_total offset 1h)
+          )
+        labels: {severity: critical}
+        annotations:
+          summary: "Kafka dropped records of {{ $labels.topic }} before a relay read them."
+
+      - alert: KdelayDeadLetters
+        expr: |
+          group by (namespace, job, topic, reason) (
+            increase(kdelay_dead_letters_total[15m]) > 0
+            or (kdelay_dead_letters_total > 0 unless kdelay_dead_letters_total offset 15m)
+          )
+        labels: {severity: warning}
+        annotations:
+          summary: "Records of {{ $labels.topic }} were dead-lettered as {{ $labels.reason }}."
+
+      - alert: KdelayDiskLow
+        # Under a fifth of the wheel's room is left, or under 1 GiB.
+        expr: |
+          kdelay_disk_free_bytes < kdelay_store_bytes / 4
+          or kdelay_disk_free_bytes < 2^30
+        for: 5m
+        labels: {severity: warning}
+        annotations:
+          summary: "{{ $labels.instance }} has {{ $value | humanize1024 }}B of disk left."
+
+      - alert: KdelayStopped
+        # With these, records can go unread, and so never show as overdue.
+        expr: group by (namespace, job, topic, kind) (kdelay_problems{kind=~"topic|checkpoint|dead-letters|disk"} > 0)
+        for: 2m
+        labels: {severity: critical}
+        annotations:
+          summary: 'A {{ $labels.kind }} problem stops {{ or $labels.topic "a relay" }}; the page and the log give the cure.'
+
+      - alert: KdelayProblem
+        expr: group by (namespace, job, topic, kind) (kdelay_problems{kind!~"topic|checkpoint|dead-letters|disk|ignored"} > 0)
+        for: 5m
+        labels: {severity: warning}
+        annotations:
+          summary: 'A {{ $labels.kind }} problem affects {{ or $labels.topic "a relay" }}; the page and the log give the cure.'

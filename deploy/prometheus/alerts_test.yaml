@@ -1,0 +1,178 @@
+# promtool test rules deploy/prometheus/alerts_test.yaml
+rule_files: [alerts.yaml]
+evaluation_interval: 1m
+
+tests:
+  - name: one relay down is no outage, a whole group is
+    interval: 1m
+    input_series:
+      - {series: 'kdelay_build_info{job="shop", instance="a"}', values: 1x5 stale}
+      - {series: 'kdelay_build_info{job="shop", instance="b"}', values: 1x15 stale}
+      - {series: 'kdelay_build_info{job="mail", instance="c"}', values: 1x30}
+    alert_rule_test:
+      - {alertname: KdelayDown, eval_time: 15m}
+      - alertname: KdelayDown
+        eval_time: 20m
+        exp_alerts:
+          - exp_labels: {severity: critical, job: shop}
+            exp_annotations: {summary: "No relay answers, so nothing is delivered."}
+
+  - name: no relay was ever scraped
+    interval: 1m
+    alert_rule_test:
+      - alertname: KdelayDown
+        eval_time: 5m
+        exp_alerts:
+          - exp_labels: {severity: critical}
+            exp_annotations: {summary: "No relay answers, so nothing is delivered."}
+
+  - name: a replay may take some minutes
+    interval: 1m
+    input_series:
+      - {series: 'kdelay_ready{instance="a"}', values: 0x10 1x10}
+      - {series: 'kdelay_ready{instance="b"}', values: 0x20}
+    alert_rule_test:
+      - {alertname: KdelayNotReady, eval_time: 10m}
+      - alertname: KdelayNotReady
+        eval_time: 20m
+        exp_alerts:
+          - exp_labels: {severity: warning, instance: b}
+            exp_annotations: {summary: b is not ready; its /readyz says why.}
+
+  - name: relays share the partitions, until some go to nobody
+    interval: 1m
+    input_series:
+      - {series: 'kdelay_partitions{topic="delay-orders", instance="a"}', values: 6x20}
+      - {series: 'kdelay_partitions{topic="delay-orders", instance="b"}', values: 6x20}
+      - {series: 'kdelay_owned_partitions{topic="delay-orders", instance="a"}', values: 4x20}
+      - {series: 'kdelay_owned_partitions{topic="delay-orders", instance="b"}', values: 2x10 0x10}
+    alert_rule_test:
+      - {alertname: KdelayPartitionsUnowned, eval_time: 12m}
+      - alertname: KdelayPartitionsUnowned
+        eval_time: 20m
+        exp_alerts:
+          - exp_labels: {severity: critical, topic: delay-orders}
+            exp_annotations: {summary: No relay that answers owns 2 of the partitions of delay-orders.}
+
+  - name: a burst passes, a stall does not
+    interval: 1m
+    input_series:
+      - {series: 'kdelay_overdue_seconds{topic="delay-mail", instance="a"}', values: 0 0 0 0 70 90}
+      - {series: 'kdelay_overdue_seconds{topic="delay-orders", instance="a"}', values: 0x5}
+      - {series: 'kdelay_overdue_seconds{topic="delay-orders", instance="b"}', values: 0+60x5}
+    alert_rule_test:
+      - alertname: KdelayOverdue
+        eval_time: 5m
+        exp_alerts:
+          - exp_labels: {severity: critical, topic: delay-orders}
+            exp_annotations: {summary: A record of delay-orders is 5m 0s past its time.}
+
+  - name: a backlog that drains is no alarm
+    interval: 1m
+    input_series:
+      - {series: 'kdelay_unread_records{topic="delay-mail"}', values: 900000-100000x9 0x5}
+      - {series: 'kdelay_unread_records{topic="delay-orders"}', values: 200000+100000x15}
+    alert_rule_test:
+      - alertname: KdelayBehind
+        eval_time: 12m
+        exp_alerts:
+          - exp_labels: {severity: warning, topic: delay-orders}
+            exp_annotations: {summary: 1.4M offsets of delay-orders are unread.}
+
+  - name: short transactions are normal
+    interval: 1m
+    input_series:
+      - {series: 'kdelay_held_seconds{topic="delay-mail"}', values: 20x5}
+      - {series: 'kdelay_held_seconds{topic="delay-orders"}', values: 0+60x5}
+    alert_rule_test:
+      - alertname: KdelayHeld
+        eval_time: 4m
+        exp_alerts:
+          - exp_labels: {severity: warning, topic: delay-orders}
+            exp_annotations: {summary: delay-orders has waited 4m 0s for a producer's open transaction.}
+
+  - name: headroom is judged against the topic's own retention
+    interval: 1m
+    input_series:
+      - {series: 'kdelay_retention_seconds{topic="delay-mail"}', values: 3600x5}
+      - {series: 'kdelay_retention_headroom_seconds{topic="delay-mail"}', values: 1800x5}
+      - {series: 'kdelay_retention_seconds{topic="delay-orders"}', values: 604800x5}
+      - {series: 'kdelay_retention_headroom_seconds{topic="delay-orders"}', values: 86400x5}
+    alert_rule_test:
+      - alertname: KdelayRetentionHeadroom
+        eval_time: 3m
+        exp_alerts:
+          - exp_labels: {severity: critical, topic: delay-orders}
+            exp_annotations: {summary: Retention may take a pending record of delay-orders in 1d 0h 0m 0s.}
+
+  - name: a loss is seen, also if it came before the first scrape, and then clears
+    interval: 1m
+    input_series:
+      - {series: 'kdelay_lost_offsets_total{topic="delay-quiet"}', values: 0x160}
+      - {series: 'kdelay_lost_offsets_total{topic="delay-mail"}', values: _x80 500x80}
+      - {series: 'kdelay_lost_offsets_total{topic="delay-orders"}', values: 0x80 1x80}
+    alert_rule_test:
+      - {alertname: KdelayLostOffsets, eval_time: 75m}
+      - alertname: KdelayLostOffsets
+        eval_time: 85m
+        exp_alerts:
+          - exp_labels: {severity: critical, topic: delay-mail}
+            exp_annotations: {summary: Kafka dropped records of delay-mail before a relay read them.}
+          - exp_labels: {severity: critical, topic: delay-orders}
+            exp_annotations: {summary: Kafka dropped records of delay-orders before a relay read them.}
+      - {alertname: KdelayLostOffsets, eval_time: 150m}
+
+  - name: the first dead letter is seen, and a restart is not one
+    interval: 1m
+    input_series:
+      - {series: 'kdelay_dead_letters_total{topic="delay-mail", reason="no-time"}', values: _x20 3x40}
+      - {series: 'kdelay_dead_letters_total{topic="delay-orders", reason="expired"}', values: 0x20 1x24 0x15}
+      - {series: 'kdelay_dead_letters_total{topic="delay-orders", reason="rejected"}', values: 0x60}
+    alert_rule_test:
+      - alertname: KdelayDeadLetters
+        eval_time: 25m
+        exp_alerts:
+          - exp_labels: {severity: warning, topic: delay-mail, reason: no-time}
+            exp_annotations: {summary: Records of delay-mail were dead-lettered as no-time.}
+          - exp_labels: {severity: warning, topic: delay-orders, reason: expired}
+            exp_annotations: {summary: Records of delay-orders were dead-lettered as expired.}
+      - {alertname: KdelayDeadLetters, eval_time: 50m}
+
+  - name: disk is low for a large wheel, or for any
+    interval: 1m
+    input_series:
+      - {series: 'kdelay_store_bytes{instance="roomy"}', values: 8589934592x10}
+      - {series: 'kdelay_disk_free_bytes{instance="roomy"}', values: 4294967296x10}
+      - {series: 'kdelay_store_bytes{instance="large"}', values: 85899345920x10}
+      - {series: 'kdelay_disk_free_bytes{instance="large"}', values: 4294967296x10}
+      - {series: 'kdelay_store_bytes{instance="small"}', values: 1000x10}
+      - {series: 'kdelay_disk_free_bytes{instance="small"}', values: 536870912x10}
+    alert_rule_test:
+      - alertname: KdelayDiskLow
+        eval_time: 10m
+        exp_alerts:
+          - exp_labels: {severity: warning, instance: large}
+            exp_annotations: {summary: large has 4GiB of disk left.}
+          - exp_labels: {severity: warning, instance: small}
+            exp_annotations: {summary: small has 512MiB of disk left.}
+
+  - name: a problem raises one alert, and an ignored topic none
+    interval: 1m
+    input_series:
+      - {series: 'kdelay_problems{kind="disk"}', values: 0x10}
+      - {series: 'kdelay_problems{kind="kafka"}', values: 0x10}
+      - {series: 'kdelay_problems{kind="ignored", topic="delay-stats"}', values: 1x10}
+      - {series: 'kdelay_problems{kind="topic", topic="delay-orders", instance="a"}', values: 1x10}
+      - {series: 'kdelay_problems{kind="topic", topic="delay-orders", instance="b"}', values: 1x10}
+      - {series: 'kdelay_problems{kind="clock"}', values: 1x10}
+    alert_rule_test:
+      - alertname: KdelayStopped
+        eval_time: 10m
+        exp_alerts:
+          - exp_labels: {severity: critical, kind: topic, topic: delay-orders}
+            exp_annotations: {summary: A topic problem stops delay-orders; the page and the log give the cure.}
+      - alertname: KdelayProblem
+        eval_time: 10m
+        exp_alerts:
+          - exp_labels: {severity: warning, kind: clock}
+            exp_annotations: {summary: A clock problem affects a relay; the page and the log give the cure.}
