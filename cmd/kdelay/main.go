@@ -47,6 +47,8 @@ func rootCommand() *cli.Command {
 			sendCommand(),
 			cancelCommand(),
 			statusCommand(),
+			listCommand(),
+			explainCommand(),
 			redriveCommand(),
 			checkCommand(),
 		},

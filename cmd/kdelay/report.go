@@ -35,6 +35,13 @@ func reportFlags(more ...cli.Flag) []cli.Flag {
 	return slices.Concat(connectionFlags(), namingFlags(), []cli.Flag{format}, more)
 }
 
+// replayFlags are those of the relay's settings that change what is pending.
+func replayFlags() []cli.Flag { return flagsNamed(deliveryFlags(), "timestamps", "default-delay") }
+
+func flagsNamed(flags []cli.Flag, names ...string) []cli.Flag {
+	return slices.DeleteFunc(flags, func(flag cli.Flag) bool { return !slices.Contains(names, flag.Names()[0]) })
+}
+
 func wantsJSON(cmd *cli.Command) bool { return strings.EqualFold(cmd.String("format"), "json") }
 
 // inspecting runs a command's work on a connected inspector.

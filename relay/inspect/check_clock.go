@@ -82,7 +82,6 @@ func (c *checker) clock(ctx context.Context, topics []string) {
 // watchEnd shows see a partition's last record and any that arrive in a short
 // while, if the broker set their timestamps.
 func (c *checker) watchEnd(ctx context.Context, log partitionLog, see func(*kgo.Record)) error {
-	const logAppendTime = 1
 	from := max(log.start, log.end-1)
 	for _, wait := range []time.Duration{0, clockWatch} {
 		if err := pause(ctx, wait); err != nil {
@@ -93,7 +92,7 @@ func (c *checker) watchEnd(ctx context.Context, log partitionLog, see func(*kgo.
 			return err
 		}
 		for _, record := range records {
-			if record.Attrs.TimestampType() == logAppendTime || record.Attrs.IsControl() {
+			if brokerStamped(record) || record.Attrs.IsControl() {
 				see(record)
 			}
 		}

@@ -74,20 +74,21 @@ func (c *checker) topics(ctx context.Context) {
 	if err != nil && !isMissingPermission(err) { // or else it has its own finding
 		c.broken(checkConnection, c.bootstrap, err)
 	}
-	partitions := make(map[string][]delayPartition)
+	byName := make(map[string]delayTopic)
 	for _, topic := range surveyed {
-		partitions[topic.name] = topic.partitions
+		byName[topic.name] = topic
 	}
 	var largestRecord int64
 	var readable []string
 	for _, name := range delayNames {
-		if !access[c.targetOf(name)].exists() && c.bystander(ctx, partitions[name]) {
-			c.add(Note, checkTopic, name, "", "the relay leaves this topic alone: it has no commit, no target %s, and no time on its first record", c.targetOf(name))
+		topic := byName[name]
+		if c.bystander(ctx, &topic) {
+			c.add(Note, checkTopic, name, "", "the relay leaves this topic alone: %s", c.whyBystander(name))
 			continue
 		}
 		size, _ := c.delayTopic(ctx, access[name]).limit("max.message.bytes")
 		largestRecord = max(largestRecord, size)
-		c.checkpoints(partitions[name])
+		c.checkpoints(topic.partitions)
 		if !access[name].lacks(opRead) {
 			readable = append(readable, name)
 		}

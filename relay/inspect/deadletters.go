@@ -9,15 +9,16 @@ import (
 	"github.com/twmb/franz-go/pkg/kgo"
 
 	"example.com/kdelay/relay/header"
+	"example.com/kdelay/relay/partition"
 )
 
 const (
-	reasonNoTime      = "no-time"
-	reasonBadHeader   = "bad-header"
-	reasonDenied      = "target-denied"
-	reasonUnavailable = "target-unavailable"
-	reasonRejected    = "rejected"
-	reasonExpired     = "expired"
+	reasonNoTime      = string(partition.NoTime)
+	reasonBadHeader   = string(partition.BadHeader)
+	reasonDenied      = string(partition.TargetDenied)
+	reasonUnavailable = string(partition.TargetUnavailable)
+	reasonRejected    = string(partition.Rejected)
+	reasonExpired     = string(partition.Expired)
 )
 
 // Reasons lists the values of delay-error.
@@ -77,25 +78,12 @@ func (in *Inspector) DeadLetters(ctx context.Context, filter Filter, meter *Prog
 }
 
 func (in *Inspector) readDeadLetters(ctx context.Context, logs []partitionLog, redriven redrivenSet, filter Filter, meter *Progress, each func(*DeadLetter) error) error {
-	from, err := in.offsetsAt(ctx, in.cfg.DeadLetterTopic, filter.From)
-	if err != nil {
-		return err
-	}
-	for _, log := range logs {
-		meter.expect(log.stable - from[log.number])
-	}
-	for _, log := range logs {
-		err := in.readEach(ctx, log, from[log.number], log.stable, meter, func(record *kgo.Record) error {
-			d := readDeadLetter(record, log.topicID)
-			if !filter.matchesDeadLetter(d) {
-				return nil
-			}
-			d.Redriven = redriven.has(d.Location)
-			return each(d)
-		})
-		if err != nil {
-			return err
+	return in.readSince(ctx, logs, filter.From, meter, func(record *kgo.Record) error {
+		d := readDeadLetter(record, logs[0].topicID)
+		if !filter.matchesDeadLetter(d) {
+			return nil
 		}
-	}
-	return nil
+		d.Redriven = redriven.has(d.Location)
+		return each(d)
+	})
 }

@@ -119,6 +119,12 @@ func (in *Inspector) read(ctx context.Context, log partitionLog, from, to int64,
 			}
 			continue
 		}
+		if next == from {
+			if time.Since(answered) > leaderPatience {
+				return log.fail(fmt.Errorf("a transaction is still open at offset %d; try again once it has ended", from))
+			}
+			continue
+		}
 		for len(records) > 0 && records[len(records)-1].Offset >= to {
 			records = records[:len(records)-1]
 		}
@@ -146,6 +152,27 @@ func (in *Inspector) readEach(ctx context.Context, log partitionLog, from, to in
 		from = next
 		return nil
 	})
+}
+
+// readSince reads some partitions of one topic in turn, each from a time to
+// where it ended when it was listed.
+func (in *Inspector) readSince(ctx context.Context, logs []partitionLog, since time.Time, meter *Progress, take func(*kgo.Record) error) error {
+	if len(logs) == 0 {
+		return nil
+	}
+	from, err := in.offsetsAt(ctx, logs[0].topic, since)
+	if err != nil {
+		return err
+	}
+	for _, log := range logs {
+		meter.expect(log.stable - from[log.number])
+	}
+	for _, log := range logs {
+		if err := in.readEach(ctx, log, from[log.number], log.stable, meter, take); err != nil {
+			return err
+		}
+	}
+	return nil
 }
 
 // fetch makes one request. With everything, it does not wait, and also returns

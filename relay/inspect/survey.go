@@ -1,16 +1,19 @@
 package inspect
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
 	"maps"
 	"slices"
 	"strings"
+	"time"
 
 	"github.com/twmb/franz-go/pkg/kadm"
 	"github.com/twmb/franz-go/pkg/kerr"
 	"github.com/twmb/franz-go/pkg/kgo"
+	"github.com/twmb/franz-go/pkg/kmsg"
 
 	"example.com/kdelay/offsets"
 	"example.com/kdelay/relay/header"
@@ -30,15 +33,39 @@ type delayPartition struct {
 	committed  bool
 }
 
+func (t *delayTopic) logs() []partitionLog {
+	logs := make([]partitionLog, len(t.partitions))
+	for i, p := range t.partitions {
+		logs[i] = p.partitionLog
+	}
+	return logs
+}
+
 // survey returns the named delay topics, or all of them, in order of name.
 func (in *Inspector) survey(ctx context.Context, names ...string) ([]delayTopic, error) {
+	return in.surveyWithin(ctx, 0, names)
+}
+
+// surveyExactly is survey for a replay. It waits a little for checkpoints that
+// are being committed, and fails if any partition is unknown.
+func (in *Inspector) surveyExactly(ctx context.Context, names ...string) ([]delayTopic, error) {
+	topics, err := in.surveyWithin(ctx, time.Second, names)
+	for _, topic := range topics {
+		for _, p := range topic.partitions {
+			err = cmp.Or(err, p.err)
+		}
+	}
+	return topics, err
+}
+
+func (in *Inspector) surveyWithin(ctx context.Context, patience time.Duration, names []string) ([]delayTopic, error) {
 	details, err := in.delayTopics(ctx, names)
 	if err != nil {
 		return nil, err
 	}
 	// The commits come first, so that no checkpoint is ahead of its partition's end.
-	commits, err := in.admin.FetchOffsets(ctx, in.cfg.Group)
-	if err != nil && !errors.Is(err, kerr.GroupIDNotFound) {
+	commits, err := in.commits(ctx, details, patience)
+	if err != nil {
 		return nil, in.blameGroup(err)
 	}
 	logs, err := in.logs(ctx, details)
@@ -60,6 +87,47 @@ func (in *Inspector) survey(ctx context.Context, names ...string) ([]delayTopic,
 		topics = append(topics, topic)
 	}
 	return topics, nil
+}
+
+// commits returns the group's commits. A consumer can see a delivery a moment
+// before its checkpoint shows, so it first waits for the commits in flight. A
+// busy or crashed relay outlasts its patience; the checkpoint before is as true
+// of an earlier moment.
+func (in *Inspector) commits(ctx context.Context, topics kadm.TopicDetails, patience time.Duration) (kadm.OffsetResponses, error) {
+	waiting, cancel := context.WithTimeout(ctx, patience)
+	defer cancel()
+	for unsettled := topics.TopicsSet(); len(unsettled) > 0 && waiting.Err() == nil; {
+		if unsettled = in.inFlight(waiting, unsettled); len(unsettled) > 0 {
+			_ = pause(waiting, retryPause/4) // the loop tests for the end
+		}
+	}
+	commits, err := in.admin.FetchOffsets(ctx, in.cfg.Group)
+	if errors.Is(err, kerr.GroupIDNotFound) {
+		return nil, nil
+	}
+	return commits, err
+}
+
+// inFlight returns those partitions for which a transaction holds a commit. It
+// leaves errors for the plain fetch to report.
+func (in *Inspector) inFlight(ctx context.Context, partitions kadm.TopicsSet) (found kadm.TopicsSet) {
+	request := kmsg.NewPtrOffsetFetchRequest()
+	request.Group, request.RequireStable = in.cfg.Group, true
+	partitions.EachPartitions(func(topic string, numbers []int32) {
+		request.Topics = append(request.Topics, kmsg.OffsetFetchRequestTopic{Topic: topic, Partitions: numbers})
+	})
+	response, err := request.RequestWith(ctx, in.client)
+	if err != nil {
+		return nil
+	}
+	for _, topic := range response.Topics {
+		for _, p := range topic.Partitions {
+			if p.ErrorCode == kerr.UnstableOffsetCommit.Code {
+				found.Add(topic.Topic, p.Partition)
+			}
+		}
+	}
+	return found
 }
 
 func (in *Inspector) delayTopics(ctx context.Context, names []string) (kadm.TopicDetails, error) {
@@ -114,23 +182,29 @@ func (p *delayPartition) resume(commit kadm.OffsetResponse) {
 	}
 }
 
-// bystander reports whether a topic whose target is missing merely has the
-// prefix, so that relays leave it alone.
-func (in *Inspector) bystander(ctx context.Context, partitions []delayPartition) bool {
-	records, timed := 0, false
-	for _, p := range partitions {
-		if _, hasDefault := in.cfg.DefaultDelays[p.topic]; hasDefault || p.committed || p.err != nil {
-			return false
-		}
+// bystander reports whether a topic merely has the prefix, so that relays leave it alone.
+func (in *Inspector) bystander(ctx context.Context, topic *delayTopic) bool {
+	_, hasDefault := in.cfg.DefaultDelays[topic.name]
+	if hasDefault || slices.ContainsFunc(topic.partitions, func(p delayPartition) bool { return p.committed || p.err != nil }) {
+		return false
+	}
+	if _, err := in.describeTopic(ctx, topic.target); err == nil {
+		return false
+	}
+	records, scheduled := 0, false
+	for _, p := range topic.partitions {
 		err := in.readEach(ctx, p.partitionLog, p.start, p.stable, nil, func(record *kgo.Record) error {
 			records++
-			schedule, err := header.Read(record.Headers)
-			timed = timed || err != nil || schedule.Timing != header.Untimed || schedule.Cancel || !schedule.Repeat.IsZero()
+			scheduled = scheduled || slices.ContainsFunc(record.Headers, func(h kgo.RecordHeader) bool { return header.RoleOf(h.Key) == header.Scheduling })
 			return errEnough
 		})
 		if err != nil {
 			return false
 		}
 	}
-	return records > 0 && !timed
+	return records > 0 && !scheduled
+}
+
+func (in *Inspector) whyBystander(topic string) string {
+	return fmt.Sprintf("it has no commit, no target %s, and no time on its first record", in.targetOf(topic))
 }

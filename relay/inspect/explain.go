@@ -1,0 +1,161 @@
+package inspect
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"time"
+
+	"github.com/twmb/franz-go/pkg/kerr"
+	"github.com/twmb/franz-go/pkg/kgo"
+
+	"example.com/kdelay/relay/header"
+)
+
+// Event is something that happened to a record. The last one is its state.
+type Event string
+
+// The events.
+const (
+	Written      Event = "written"
+	Copied       Event = "copied"
+	Pending      Event = "pending"
+	Delivered    Event = "delivered"
+	Cancelled    Event = "cancelled"
+	Replaced     Event = "replaced"
+	DeadLettered Event = "dead-lettered"
+	WasRedriven  Event = "redriven"
+	// Settled means not pending, with no proof of how that came about.
+	Settled Event = "settled"
+	// IsCancel is the state of a record that only cancels another.
+	IsCancel Event = "cancel"
+	// Ignored is the state of a record in a topic that merely has the prefix.
+	Ignored Event = "ignored"
+)
+
+// Step is an event, with the record that shows it.
+type Step struct {
+	Event Event
+	// Time is when it happened or, for Pending, when the record is due. It is
+	// zero if unknown, as At is.
+	Time   time.Time
+	At     Location
+	Detail string
+}
+
+// Explanation is the story of one record.
+type Explanation struct {
+	// Reading is of the record asked about, or if Kafka has dropped that, of
+	// its last copy. It is nil if there is neither.
+	Reading *Reading
+	Steps   []Step
+	// Unknowns say where it could not look.
+	Unknowns []string
+}
+
+// State returns what has become of the record by now.
+func (e *Explanation) State() Event { return e.Steps[len(e.Steps)-1].Event }
+
+// Explain tells what has become of a record of a delay topic, a dead letter or
+// a delivered record. It follows copies and redrives.
+func (in *Inspector) Explain(ctx context.Context, at Location, meter *Progress) (*Explanation, error) {
+	record, log, err := in.recordAt(ctx, at)
+	if err != nil {
+		return nil, err
+	}
+	t := &tracer{Inspector: in, meter: meter, seen: make(map[Location]bool)}
+	switch {
+	case in.isDelayTopic(at.Topic) && record == nil:
+		err = t.trace(ctx, at)
+	case record == nil:
+		err = fmt.Errorf("%v is no longer in Kafka; its partition now starts at offset %d", at, log.start)
+	case in.isDelayTopic(at.Topic):
+		t.Reading = in.interpret(log.topicID, record)
+		if t.Reading.Cancel {
+			t.cancel(t.Reading)
+		} else {
+			err = t.trace(ctx, t.Reading.Source)
+		}
+	default:
+		err = t.outside(ctx, record, log.topicID)
+	}
+	return &t.Explanation, err
+}
+
+// recordAt returns no record, and no error, if Kafka has dropped it.
+func (in *Inspector) recordAt(ctx context.Context, at Location) (record *kgo.Record, log partitionLog, err error) {
+	logs, err := in.logsOf(ctx, at.Topic)
+	switch {
+	case errors.Is(err, kerr.UnknownTopicOrPartition) || errors.Is(err, kerr.InvalidTopicException):
+		return nil, log, noTopicError(at.Topic)
+	case err != nil:
+		return nil, log, err
+	case int(at.Partition) >= len(logs):
+		return nil, log, fmt.Errorf("%s has no partition %d; its last is %d", at.Topic, at.Partition, len(logs)-1)
+	}
+	switch log = logs[at.Partition]; {
+	case at.Offset < log.start:
+		return nil, log, nil
+	case at.Offset >= log.end:
+		return nil, log, fmt.Errorf("there is no %v yet; that partition's next offset is %d", at, log.end)
+	case at.Offset >= log.stable:
+		return nil, log, fmt.Errorf("%v is held up by a transaction that is still open at offset %d, and no relay can read it until that ends", at, log.stable)
+	}
+	err = in.readEach(ctx, log, at.Offset, at.Offset+1, nil, func(r *kgo.Record) error {
+		record = r
+		return nil
+	})
+	if err == nil && record == nil {
+		err = fmt.Errorf("%v holds no record: it is a transaction's marker, or its transaction was aborted", at)
+	}
+	return record, log, err
+}
+
+// outside explains a record that a relay wrote to a target or as a dead letter.
+func (t *tracer) outside(ctx context.Context, record *kgo.Record, topicID [16]byte) error {
+	letter := readDeadLetter(record, topicID)
+	if letter.Source == (Location{}) {
+		return fmt.Errorf("%v is not in a topic that starts with %s, and has no %s header, so no relay has handled it", letter.Location, t.cfg.Prefix, header.NameSource)
+	}
+	schedule, flaw := header.Read(record.Headers)
+	t.Reading = t.newReading(record, letter.Source, schedule, flaw)
+	if letter.Reason != "" {
+		return t.deadLettered(ctx, letter)
+	}
+	// A header that is missing leaves the zero time, which stands for unknown.
+	t.Reading.Due, _ = time.Parse(time.RFC3339, tripHeader(record, header.NameDue))
+	t.Reading.Sent, _ = time.Parse(time.RFC3339, tripHeader(record, header.NameSent))
+	t.Reading.Target, t.Reading.delivered = record.Topic, true
+	if id := tripHeader(record, header.NameSourceID); id != "" {
+		t.Reading.ID = []byte(id)
+	}
+	t.step(Written, t.Reading.Sent, letter.Source, "")
+	t.delivered(record)
+	return nil
+}
+
+// Find returns where a producer last wrote a record, other than a cancel, that
+// matches a filter on one delay topic. It reads all that Kafka holds of that.
+func (in *Inspector) Find(ctx context.Context, filter Filter, meter *Progress) (Location, error) {
+	topic := filter.Topics[0]
+	logs, err := in.logsOf(ctx, topic)
+	if errors.Is(err, kerr.UnknownTopicOrPartition) {
+		return Location{}, noTopicError(topic)
+	} else if err != nil {
+		return Location{}, err
+	}
+	var last *Reading
+	err = in.readSince(ctx, logs, time.Time{}, meter, func(record *kgo.Record) error {
+		r := in.interpret(logs[0].topicID, record)
+		if !r.Cancel && filter.matches(topic, record.Key, r.ID, r.Due) && (last == nil || r.follows(last)) {
+			last = r
+		}
+		return nil
+	})
+	if err != nil {
+		return Location{}, err
+	} else if last == nil {
+		return Location{}, fmt.Errorf("no record that Kafka still holds of %s matches; try 'kdelay list --dead-letters'", topic)
+	}
+	return last.Source, nil
+}

@@ -1,0 +1,311 @@
+package inspect
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"slices"
+	"time"
+
+	"github.com/twmb/franz-go/pkg/kerr"
+	"github.com/twmb/franz-go/pkg/kgo"
+
+	"example.com/kdelay/relay"
+	"example.com/kdelay/relay/connect"
+	"example.com/kdelay/relay/header"
+)
+
+const (
+	// searchMargin allows for clocks that differ, when one machine's time says
+	// where to look among another's timestamps.
+	searchMargin = 5 * time.Second
+	// searchOffsets bounds the search of a target, which may be far larger than
+	// any delay topic.
+	searchOffsets = 1_000_000
+)
+
+// tracer gathers the evidence on a record from the topics that it may have reached.
+type tracer struct {
+	*Inspector
+	Explanation
+	meter *Progress
+	seen  map[Location]bool // a forged receipt could lead in a circle
+}
+
+// lineage is what a delay partition holds of one record.
+type lineage struct {
+	source      Location
+	first, last *Reading // among it and its copies; nil if Kafka has dropped them all
+	copies      int
+	rival       *Reading // the first later record with its id
+}
+
+func (t *tracer) step(event Event, at time.Time, where Location, detail string) {
+	t.Steps = append(t.Steps, Step{event, at, where, detail})
+}
+
+// tolerate notes a topic that could not be searched. That narrows the answer,
+// and does not spoil it.
+func (t *tracer) tolerate(ctx context.Context, what string, err error) error {
+	if err != nil {
+		t.Unknowns = append(t.Unknowns, fmt.Sprintf("could not look for %s: %s", what, connect.Describe(err)))
+	}
+	return ctx.Err()
+}
+
+func (t *tracer) cancel(r *Reading) {
+	detail := "it cancels any pending record with its id that was written before it, and is never delivered"
+	if r.copied {
+		detail = "the relay wrote it, to note in this partition that an earlier record is settled"
+	}
+	t.step(IsCancel, r.Record.Timestamp, r.Location, detail)
+}
+
+// trace adds the steps of the record that a producer wrote at source.
+func (t *tracer) trace(ctx context.Context, source Location) error {
+	topics, err := t.surveyExactly(ctx, source.Topic)
+	if err != nil {
+		return err
+	}
+	topic := &topics[0]
+	if t.seen[source] || int(source.Partition) >= len(topic.partitions) {
+		return fmt.Errorf("the trail leads to %v, which cannot be right", source)
+	}
+	t.seen[source] = true
+	if t.bystander(ctx, topic) {
+		t.step(Ignored, time.Time{}, source, "relays leave its topic alone: "+t.whyBystander(topic.name))
+		return nil
+	}
+
+	p := topic.partitions[source.Partition]
+	l, err := t.lineageOf(ctx, p, source)
+	if err != nil {
+		return err
+	}
+	if l.last == nil {
+		t.step(Written, time.Time{}, source, "Kafka has since dropped it, and it has no copy")
+		return t.fate(ctx, topic, l)
+	}
+	if t.Reading == nil {
+		t.Reading = l.last
+	}
+	t.step(Written, l.first.Sent, source, "")
+	if l.copies > 0 {
+		detail := fmt.Sprintf("copy %d of those that Kafka holds; the relay writes one to give a record a time, to retry or repeat it, or to keep it from retention", l.copies)
+		t.step(Copied, l.last.Record.Timestamp, l.last.Location, detail)
+	}
+
+	if l.last.Location.Offset >= p.checkpoint.Low {
+		t.meter.expect(p.spanned())
+		pending, err := t.replay(ctx, topic, []delayPartition{p}, t.meter)
+		if err != nil {
+			return err
+		}
+		if pending[p.number].Has(l.last.Location.Offset) {
+			t.step(Pending, l.last.Due, l.last.Location, t.prospect(ctx, l.last))
+			return nil
+		}
+	}
+	if err := t.rivalElsewhere(ctx, topic, l); err != nil {
+		return err
+	}
+	return t.fate(ctx, topic, l)
+}
+
+func (t *tracer) lineageOf(ctx context.Context, p delayPartition, source Location) (*lineage, error) {
+	l := &lineage{source: source}
+	_, to := p.span()
+	t.meter.expect(to - max(p.start, source.Offset))
+	return l, t.readEach(ctx, p.partitionLog, source.Offset, to, t.meter, func(record *kgo.Record) error {
+		switch r := t.interpret(p.topicID, record); {
+		case r.Source == source && !r.Cancel:
+			if l.last = r; l.first == nil {
+				l.first = r
+			}
+			if r.copied {
+				l.copies++
+			}
+		case l.first != nil:
+			l.consider(r)
+		}
+		return nil
+	})
+}
+
+// consider keeps r if it is the earliest record so far that supersedes this one.
+func (l *lineage) consider(r *Reading) {
+	sameID := r.ID != nil && slices.Equal(r.ID, l.first.ID)
+	if sameID && !r.copied && r.follows(l.first) && (l.rival == nil || l.rival.follows(r)) {
+		l.rival = r
+	}
+}
+
+func (t *tracer) rivalElsewhere(ctx context.Context, topic *delayTopic, l *lineage) error {
+	if l.first.ID == nil || t.cfg.Timestamps == relay.ProducerTimestamps {
+		return nil
+	}
+	others := slices.DeleteFunc(topic.logs(), func(log partitionLog) bool { return log.number == l.source.Partition })
+	return t.readSince(ctx, others, l.first.Sent, t.meter, func(record *kgo.Record) error {
+		l.consider(t.interpret(others[0].topicID, record))
+		return nil
+	})
+}
+
+// prospect says what a pending record waits for.
+func (t *tracer) prospect(ctx context.Context, r *Reading) string {
+	if r.Flaw != "" {
+		return "a relay will dead-letter it as bad-header"
+	}
+	if !r.Due.IsZero() && time.Now().Before(r.Due) {
+		return "it waits for its due time"
+	}
+	if relays, err := t.Relays(ctx); err == nil && relays == 0 {
+		return fmt.Sprintf("it waits for a relay, as none runs in group %s", t.cfg.Group)
+	}
+	if r.Due.IsZero() {
+		return "a relay is about to give it a time, or to dead-letter it as no-time"
+	}
+	if _, err := t.describeTopic(ctx, r.Target); errors.Is(err, kerr.UnknownTopicOrPartition) {
+		return fmt.Sprintf("it is due, but its target %s does not exist; create that before the relay's --retry-for runs out", r.Target)
+	}
+	if !r.RetryAt.IsZero() {
+		return fmt.Sprintf("its target refused it; the next try is at %s, and the relay's log has the cause", header.AppendTime(nil, r.RetryAt.UnixMilli()))
+	}
+	return "it is due; if it stays, see the relay's page for a rate limit, a backlog or a problem"
+}
+
+// fate finds out how a record that is not pending was settled.
+func (t *tracer) fate(ctx context.Context, topic *delayTopic, l *lineage) error {
+	target, sent, due, repeats := topic.target, time.Time{}, time.Time{}, false
+	if l.last != nil {
+		target, due, repeats = l.last.Target, l.last.Due, l.last.Repeat != ""
+		if brokerStamped(l.first.Record) {
+			sent = l.first.Sent
+		}
+	}
+	if l.rival != nil && (repeats || l.rival.Sent.Before(due)) {
+		t.superseded(l.rival)
+		return nil
+	}
+
+	unknowns := len(t.Unknowns)
+	letter, err := t.findDeadLetter(ctx, l.source, sent)
+	if letter != nil {
+		return t.deadLettered(ctx, letter)
+	} else if err := t.tolerate(ctx, "a dead letter", err); err != nil {
+		return err
+	}
+	// A record that never had a time was never delivered.
+	if l.last == nil || !due.IsZero() {
+		delivery, err := t.findDelivery(ctx, target, l.source, due, sent)
+		if delivery != nil {
+			t.delivered(delivery)
+			return nil
+		} else if err := t.tolerate(ctx, "its delivery", err); err != nil {
+			return err
+		}
+	}
+
+	switch {
+	case l.rival != nil && len(t.Unknowns) == unknowns:
+		t.superseded(l.rival)
+	case l.rival != nil:
+		t.step(Settled, time.Time{}, Location{}, fmt.Sprintf("%v has its id but came after its due time, and so took effect only if the relay was late", l.rival.Location))
+	case l.last == nil:
+		t.step(Settled, time.Time{}, Location{}, "it is not pending, and no trace of it was found")
+	default:
+		t.step(Settled, time.Time{}, Location{}, "no cancel or dead letter was found, so it was delivered, unless the group's offset was moved past it")
+	}
+	return nil
+}
+
+func (t *tracer) superseded(by *Reading) {
+	if by.Cancel {
+		t.step(Cancelled, by.Sent, by.Location, "")
+	} else {
+		t.step(Replaced, by.Sent, by.Location, "that record has the same id")
+	}
+}
+
+func (t *tracer) delivered(record *kgo.Record) {
+	detail := ""
+	if due, err := time.Parse(time.RFC3339, tripHeader(record, header.NameDue)); err == nil {
+		detail = fmt.Sprintf("%v after its due time", record.Timestamp.Sub(due))
+	}
+	t.step(Delivered, record.Timestamp, locate(record), detail)
+}
+
+// deadLettered adds a dead letter's step, and goes on to wherever it was redriven.
+func (t *tracer) deadLettered(ctx context.Context, letter *DeadLetter) error {
+	t.step(DeadLettered, letter.Record.Timestamp, letter.Location, letter.Reason+": "+letter.Detail)
+	var found *receipt
+	err := t.readReceipts(ctx, letter.topicID, false, t.meter, func(r receipt) {
+		if r.DeadLetter == letter.Location {
+			found = &r
+		}
+	})
+	if found == nil {
+		return t.tolerate(ctx, "a redrive", err)
+	}
+	steps := len(t.Steps)
+	err = t.trace(ctx, found.To)
+	// The new record's first step says the same, if the trace got that far.
+	t.Steps = slices.Replace(t.Steps, steps, min(steps+1, len(t.Steps)), Step{Event: WasRedriven, Time: found.at, At: found.To})
+	return t.tolerate(ctx, "the redriven record", err)
+}
+
+// findDeadLetter returns the last dead letter of a source, if there is one.
+func (t *tracer) findDeadLetter(ctx context.Context, source Location, sent time.Time) (last *DeadLetter, err error) {
+	logs, err := t.logsOf(ctx, t.cfg.DeadLetterTopic)
+	if errors.Is(err, kerr.UnknownTopicOrPartition) {
+		return nil, nil
+	} else if err != nil {
+		return nil, err
+	}
+	filter := Filter{At: []Location{source}, From: sent.Add(-searchMargin)}
+	err = t.readDeadLetters(ctx, logs, nil, filter, t.meter, func(d *DeadLetter) error {
+		last = d
+		return nil
+	})
+	return last, err
+}
+
+// findDelivery returns an error if it finds nothing but cannot rule a delivery out.
+func (t *tracer) findDelivery(ctx context.Context, target string, source Location, due, sent time.Time) (found *kgo.Record, err error) {
+	logs, err := t.logsOf(ctx, target)
+	if errors.Is(err, kerr.UnknownTopicOrPartition) {
+		return nil, fmt.Errorf("there is no topic %s", target)
+	} else if err != nil {
+		return nil, err
+	}
+	earliest := slices.MaxFunc([]time.Time{due, sent}, time.Time.Compare)
+	from, err := t.offsetsAt(ctx, target, earliest.Add(-searchMargin))
+	if err != nil {
+		return nil, err
+	}
+
+	var doubt error
+	name, share := source.String(), searchOffsets/int64(len(logs))
+	// A record most often keeps its partition number.
+	first := int(source.Partition) % len(logs)
+	for _, log := range slices.Concat(logs[first:], logs[:first]) {
+		start, end := from[log.number], min(log.stable, from[log.number]+share)
+		if end < log.stable {
+			doubt = fmt.Errorf("the search of %s ended after %d records a partition", target, share)
+		} else if start <= log.start && log.start > 0 {
+			doubt = fmt.Errorf("retention has dropped the records of %s from that time", target)
+		}
+		t.meter.expect(end - start)
+		err := t.readEach(ctx, log, start, end, t.meter, func(record *kgo.Record) error {
+			if tripHeader(record, header.NameSource) != name {
+				return nil
+			}
+			found = record
+			return errEnough
+		})
+		if found != nil || err != nil {
+			return found, err
+		}
+	}
+	return nil, doubt
+}
