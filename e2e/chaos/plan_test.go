@@ -1,0 +1,61 @@
+package main
+
+import (
+	"math/rand/v2"
+	"reflect"
+	"testing"
+	"time"
+
+	"example.com/kdelay/e2e/chaos/story"
+)
+
+func TestASeedFixesAPlanWithEveryKindOfFault(t *testing.T) {
+	for seed := range uint64(100) {
+		for _, s := range []size{shortSize, fullSize} {
+			r := &run{seed: seed}
+			plan := planFaults(r.random(0), s)
+			if !reflect.DeepEqual(plan, planFaults(r.random(0), s)) {
+				t.Fatalf("seed %d gives two plans", seed)
+			}
+			kinds, total := map[faultKind]bool{}, 0
+			for _, faults := range plan {
+				var healed time.Duration
+				for _, f := range faults {
+					if f.at <= healed || f.at+f.outage > s.duration {
+						t.Fatalf("seed %d: %+v overlaps the fault before it, or outlasts the load", seed, f)
+					}
+					kinds[f.kind], healed = true, f.at+f.outage
+					total++
+				}
+			}
+			if len(kinds) != len(relayFaultKinds)+1 || total != s.relayFaults+s.brokerFaults {
+				t.Fatalf("seed %d gives %d faults, of the kinds %v", seed, total, kinds)
+			}
+		}
+	}
+}
+
+func TestStoriesEndInTimeAndPairEveryKindOfStepAcrossPartitions(t *testing.T) {
+	type pair struct {
+		first, second story.Kind
+		crosses       bool
+	}
+	const left, kinds = time.Minute, int(story.Cancel) + 1
+	random := rand.New(rand.NewPCG(1, 1))
+	pairs := map[pair]bool{}
+	for range 200_000 {
+		steps := inventStory(random, left, time.Minute)
+		var at time.Duration
+		for i, step := range steps {
+			if at += step.Pause; step.Kind != story.Repeat && at+step.Delay > left {
+				t.Fatalf("%+v takes longer than %v", steps, left)
+			}
+			if i > 0 && (step.Kind != story.Repeat || steps[i-1].Kind != story.Repeat) { // that pair is rare
+				pairs[pair{steps[i-1].Kind, step.Kind, steps[i-1].Partition != step.Partition}] = true
+			}
+		}
+	}
+	if want := 2 * (kinds*kinds - 1); len(pairs) != want {
+		t.Errorf("there are %d pairs, want %d: %v", len(pairs), want, pairs)
+	}
+}
