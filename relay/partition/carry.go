@@ -82,6 +82,9 @@ func (b *planner) scan(scan *wheel.Scan, move func(*Reading) bool) bool {
 	const mostWrites, mostBytesRead = 5000, 2 << 20
 	limit := len(b.Writes) + mostWrites
 	return b.mayAppend() && b.p.wheel.Scan(scan, mostBytesRead, func(item wheel.Item) bool {
+		if b.p.lent.Has(item.ID) {
+			return true
+		}
 		if b.full() || len(b.Writes) >= limit {
 			return false
 		}
@@ -92,8 +95,7 @@ func (b *planner) scan(scan *wheel.Scan, move func(*Reading) bool) bool {
 			return false
 		}
 		if len(b.Writes) > mark {
-			b.take(item.ID)
-			b.deadBytes += int64(len(item.Payload))
+			b.takeOutOfTurn(item.ID, int64(len(item.Payload)))
 		}
 		return true
 	})

@@ -53,7 +53,7 @@ func Open(backend wheel.Backend, limits wheel.Limits, group string, newLineage f
 	l.indexed = saved.Indexed
 	for _, state := range saved.Partitions {
 		p := &Partition{ledger: l, state: state}
-		p.wheel = store.Wheel(state.WheelID, p.isPending)
+		p.wheel = store.Wheel(state.WheelID, p.isLive)
 		l.partitions = append(l.partitions, p)
 		l.byWheel[state.WheelID] = p
 	}

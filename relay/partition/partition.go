@@ -31,6 +31,10 @@ type Partition struct {
 	// After a refusal, releases and appends each wait for a while.
 	releaseRest, appendRest rest
 
+	// lent holds the records that the batch being planned has taken out of turn.
+	// They must stay in the wheel, in case it aborts.
+	lent offsets.Set
+
 	doubt *Batch // the last batch, if its outcome is unknown
 }
 
@@ -77,7 +81,7 @@ func restFor(now, ms int64) rest { return rest{now, (now/ms + 1) * ms} }
 // reset empties the partition, to be read again from the checkpoint's low.
 func (p *Partition) reset(checkpoint offsets.Checkpoint) {
 	p.dropWheel()
-	p.wheel = p.ledger.store.NewWheel(p.isPending)
+	p.wheel = p.ledger.store.NewWheel(p.isLive)
 	p.ledger.byWheel[p.wheel.ID()] = p
 	p.state = state{
 		TopicID: p.TopicID, Number: p.Number, WheelID: p.wheel.ID(), Checkpoint: checkpoint,
@@ -94,7 +98,8 @@ func (p *Partition) dropWheel() {
 	p.ledger.store.Changed()
 }
 
-func (p *Partition) isPending(offset int64) bool { return p.Pending.Has(offset) }
+// isLive tells the wheel which of its records to keep.
+func (p *Partition) isLive(offset int64) bool { return p.Pending.Has(offset) || p.lent.Has(offset) }
 
 // Ready reports whether the partition may join a transaction: it has been read
 // up to its checkpoint and past the relay's own appends (read-own-appends).
@@ -128,7 +133,7 @@ func (p *Partition) admit(record *kgo.Record, r *Reading, now int64) bool {
 		return false
 	}
 	*r = Interpret(p.TopicID, record)
-	size := int64(SizeOf(record))
+	size := footprint(record)
 	p.Ages.note(record.Offset, record.Timestamp.UnixMilli(), size)
 
 	if r.Replaces != NoOffset { // copy-clears-original

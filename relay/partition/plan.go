@@ -6,6 +6,7 @@ import (
 	"github.com/twmb/franz-go/pkg/kgo"
 
 	"example.com/kdelay/offsets"
+	"example.com/kdelay/wheel"
 )
 
 // Limit bounds a batch. It can exceed Writes and Bytes by one record's worth.
@@ -100,6 +101,7 @@ func (p *Partition) Plan(now int64, limit Limit, outlet Outlet) *Batch {
 		Batch: &Batch{Partition: p, Next: p.Checkpoint, carrying: p.carrying, now: now},
 		p:     p, limit: limit, outlet: outlet, timedFrom: Never,
 	}
+	defer func() { p.lent = offsets.Set{} }()
 	if p.Rescuing() {
 		b.rescueTruncated()
 	} else {
@@ -130,6 +132,27 @@ func (b *planner) take(offset int64) {
 	b.p.Pending.Remove(offset)
 }
 
+// takeOutOfTurn takes a record of this size that is still in the wheel.
+func (b *planner) takeOutOfTurn(offset, size int64) {
+	b.take(offset)
+	b.p.lent.Add(offset)
+	b.deadBytes += size
+}
+
+// first returns the wheel's first record that the batch has not taken.
+func (b *planner) first() (wheel.Key, bool) {
+	for {
+		filed, ok := b.p.wheel.First()
+		if !ok || !b.p.lent.Has(filed.ID) {
+			return filed, ok
+		}
+		if item, ok := b.p.wheel.Pop(); ok {
+			b.popped = append(b.popped, item)
+			b.deadBytes -= min(b.deadBytes, int64(len(item.Payload)))
+		}
+	}
+}
+
 // cancelStaleCopies writes what repeat-cancel owes.
 func (b *planner) cancelStaleCopies() {
 	for _, o := range b.p.Owed {
@@ -152,8 +175,7 @@ func (b *planner) cancelOutdone() {
 			if !b.mayAppend() || !b.cancel(w.id, h.origin+1, h.offset) {
 				return
 			}
-			b.take(h.offset)
-			b.deadBytes += h.size
+			b.takeOutOfTurn(h.offset, h.size)
 			b.superseded.count(w.cancel)
 		}
 		b.outdone++
@@ -172,7 +194,7 @@ func (b *planner) release() {
 	}
 	unwritten := b.outdone < len(p.outdone)
 	for !b.full() {
-		filed, ok := p.wheel.First()
+		filed, ok := b.first()
 		due := max(filed.Due, p.Checkpoint.Frontier.Due)
 		if !ok || due > b.now || filed.Due >= b.timedFrom || due > p.clearedThrough(p.Named.Has(filed.ID), unwritten) {
 			return
@@ -213,7 +235,7 @@ func (b *planner) overRate() bool {
 func (b *planner) advance() {
 	p, next := b.p, &b.Next
 	resetting := p.ClockBehind(b.now)
-	switch filed, ok := p.wheel.First(); {
+	switch filed, ok := b.first(); {
 	case resetting: // read stands still, so that low can reach it
 	case ok && next.Behind(keyOf(filed)):
 		next.Read = filed.ID

@@ -68,3 +68,14 @@ func SizeOf(record *kgo.Record) int {
 	}
 	return size
 }
+
+// footprint estimates the bytes that a record takes in the log. It must stay
+// close to what it takes in the wheel, for carrying compares the two.
+func footprint(record *kgo.Record) int64 {
+	const recordOverhead, headerOverhead = 32, 2
+	size := recordOverhead + len(record.Key) + len(record.Value)
+	for _, h := range record.Headers {
+		size += headerOverhead + len(h.Key) + len(h.Value)
+	}
+	return int64(size)
+}
