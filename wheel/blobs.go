@@ -22,6 +22,7 @@ type blobs struct {
 	split         map[uint64]int // the number of pieces, where it is over one
 	garbageBytes  int            // deleted since Badger last learned of it
 	manifestBytes int
+	keptBytes     int64
 	collecting    bool
 }
 
@@ -52,7 +53,7 @@ func (b *blobs) list() (ids []uint64, err error) {
 		ids = append(ids, id)
 	}
 	// An earlier process may have left garbage that Badger does not know of.
-	b.garbageBytes = logFileBytes
+	b.garbageBytes, b.keptBytes = logFileBytes, allocated(b.db.Opts().Dir)
 	return slices.Compact(ids), nil
 }
 
@@ -175,9 +176,14 @@ func (b *blobs) noteGarbage() error {
 	return b.db.DropPrefix(throwaway)
 }
 
-// collect rewrites one log file, if a quarter of any is dead.
-func (b *blobs) collect() error {
-	err := b.db.RunValueLogGC(0.25)
+// collect frees the log file with the most garbage, by writing the rest of it
+// again. That rest often dies soon too, so it is left until space is wanted.
+func (b *blobs) collect(pressed bool) error {
+	deadShare := 0.9
+	if pressed || allocated(b.db.Opts().Dir) > b.keptBytes*5/4+2*logFileBytes {
+		deadShare = 0.2
+	}
+	err := b.db.RunValueLogGC(deadShare)
 	if errors.Is(err, badger.ErrNoRewrite) {
 		b.collecting = false
 		return nil

@@ -30,6 +30,7 @@ type chunk struct {
 	size    int   // bytes, including those of items already taken
 	cursor  int   // where the head item starts
 
+	pages [][]byte // while it gathers
 	// data is the whole chunk until it is stored. From then on it is a window,
 	// which starts at windowAt and holds at least the head item, or is nil.
 	data     []byte
@@ -37,57 +38,10 @@ type chunk struct {
 	checked  bool // against its checksum, since the store opened
 
 	heapAt, slotAt, heldAt int // in Wheel.merge, slot.chunks and Store.held
+	heldBytes              int // its part of Store.heldBytes
 }
 
 func (c *chunk) bytesLeft() int { return c.size - c.cursor }
-
-// gather appends an item to an open chunk.
-func (s *Store) gather(c *chunk, item Item) {
-	if need := len(c.data) + longestHead + len(item.Payload); need > cap(c.data) {
-		// Doubling copies less than append would, but must not overshoot a full chunk.
-		room := max(need, min(2*cap(c.data), s.limits.ChunkBytes+s.limits.ChunkBytes/16))
-		s.heldBytes += room - cap(c.data)
-		c.data = append(make([]byte, 0, room), c.data...)
-	}
-	c.data = appendItem(c.data, item)
-	c.size = len(c.data)
-	c.count++
-	c.lastDue = max(c.lastDue, item.Due)
-	c.lowID = min(c.lowID, item.ID)
-}
-
-// extent is an item's place in an unsorted chunk.
-type extent struct {
-	key        Key
-	start, end int
-}
-
-// seal sorts an open chunk, which then takes no more items.
-func (s *Store) seal(c *chunk) {
-	if c.stage != gathering {
-		return
-	}
-	c.stage, c.slot.open = sealed, nil
-
-	extents := s.extents[:0]
-	for start := 0; start < c.size; {
-		key, _, size := readHead(c.data[start:])
-		extents = append(extents, extent{key, start, start + size})
-		start += size
-	}
-	s.extents = extents
-	byKey := func(a, b extent) int { return a.key.Compare(b.key) }
-	if slices.IsSortedFunc(extents, byKey) {
-		return
-	}
-	slices.SortFunc(extents, byKey)
-	sorted := make([]byte, 0, c.size+checksumBytes)
-	for _, e := range extents {
-		sorted = append(sorted, c.data[e.start:e.end]...)
-	}
-	s.heldBytes += cap(sorted) - cap(c.data)
-	c.data = sorted
-}
 
 // unread returns the chunk from its head item on: at least that item and the
 // next one's head, and up to atLeast bytes if it has to go to the disk. It

@@ -1,6 +1,7 @@
 package wheel
 
 import (
+	"cmp"
 	"errors"
 	"os"
 	"path/filepath"
@@ -126,7 +127,7 @@ func (d *Disk) run() (err error) {
 				return err
 			}
 			garbage := d.blobs.garbageBytes
-			if busy, err = d.reclaim(garbage >= busyGarbage || lulled && garbage >= idleGarbage); err != nil {
+			if busy, err = d.reclaim(garbage >= busyGarbage || lulled && garbage >= idleGarbage, false); err != nil {
 				return err
 			}
 			select {
@@ -170,6 +171,7 @@ func (d *Disk) apply(write *Write) error {
 	if err == nil && len(write.Delete) > 0 {
 		err = d.blobs.remove(write.Delete, write.DeleteBytes)
 	}
+	d.blobs.keptBytes = cmp.Or(write.KeptBytes, d.blobs.keptBytes)
 	if write.SweepIndex != nil {
 		d.keys.useless = write.SweepIndex
 	}
@@ -189,7 +191,7 @@ func (d *Disk) awaitSpace(write *Write) error {
 		if err != nil || free >= need+reserve {
 			return err
 		}
-		busy, err := d.reclaim(d.blobs.garbageBytes > 0)
+		busy, err := d.reclaim(d.blobs.garbageBytes > 0, true)
 		if err != nil {
 			return err
 		}
@@ -206,11 +208,11 @@ func (d *Disk) awaitSpace(write *Write) error {
 
 // reclaim takes one step to give space back, and reports whether it did. That
 // needs some space itself.
-func (d *Disk) reclaim(noteGarbage bool) (bool, error) {
+func (d *Disk) reclaim(noteGarbage, pressed bool) (bool, error) {
 	var step func() error
 	switch {
 	case d.blobs.collecting:
-		step = d.blobs.collect
+		step = func() error { return d.blobs.collect(pressed) }
 	case noteGarbage:
 		step = d.blobs.noteGarbage
 	case d.keys.useless != nil:

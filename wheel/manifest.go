@@ -53,11 +53,13 @@ func (s *Store) Save(state []byte, now int64) {
 	out = appendInts(out, int64(s.lastID), int64(s.index.version), int64(len(s.wheels)))
 	for _, w := range s.wheels {
 		out = w.appendTo(out)
+		write.KeptBytes += w.bytes
 	}
 	const restMs, bytesPerMs = 1000, 1000
 	s.saveRestMs = int64(restMs + (len(out)+len(state))/bytesPerMs)
 	out = appendBytes(out, state)
 	out = appendBytes(out, s.index.saving.journal)
+	write.KeptBytes += int64(len(out))
 	cleared := int64(0)
 	if write.ClearIndex {
 		cleared = 1

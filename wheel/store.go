@@ -56,6 +56,8 @@ type Write struct {
 	Delete     []uint64
 	// DeleteBytes is about how much the deleted blobs held.
 	DeleteBytes int
+	// KeptBytes, unless 0, is about how much all blobs hold after this write.
+	KeptBytes int64
 	// SweepIndex, if set, says of a value whether it is of no more use. The
 	// backend may ask at any later time, from any goroutine.
 	SweepIndex func(value []byte) bool
@@ -93,7 +95,7 @@ type Store struct {
 	savedAt    int64
 	saveRestMs int64
 
-	extents []extent // scratch for seal
+	sorter sorter
 }
 
 // flight is a write that may not have applied yet.
@@ -148,7 +150,7 @@ func (s *Store) hold(c *chunk) {
 
 func (s *Store) unhold(c *chunk) {
 	s.held = removeAt(s.held, c.heldAt, func(c *chunk) *int { return &c.heldAt })
-	s.heldBytes -= cap(c.data)
+	s.charge(c, -c.heldBytes)
 }
 
 // release gives up all that a chunk occupies.
@@ -160,7 +162,7 @@ func (s *Store) release(c *chunk) {
 		s.spent = append(s.spent, c.id)
 		s.spentBytes += c.size
 	}
-	c.stage, c.data = gone, nil
+	c.stage, c.pages, c.data = gone, nil, nil
 }
 
 // relieve writes the largest chunks early if gathering is over its budget.
@@ -172,7 +174,7 @@ func (s *Store) relieve() {
 	slices.SortFunc(chunks, func(a, b *chunk) int { return cmp.Compare(b.size, a.size) })
 	count := 0
 	for excess := s.heldBytes - s.limits.GatherBytes*7/8; excess > 0; count++ {
-		excess -= cap(chunks[count].data)
+		excess -= chunks[count].heldBytes
 	}
 	s.submit(&Write{}, chunks[:count]...)
 }

@@ -1,0 +1,100 @@
+package wheel
+
+import (
+	"bytes"
+	"slices"
+	"sync"
+)
+
+// An open chunk gathers items in pages, so that it never copies them to grow.
+// Pages start small, as most slots get few items, and full-sized ones are reused.
+const pageBytes = 16 << 10
+
+var sparePages = sync.Pool{New: func() any { return new([pageBytes]byte) }}
+
+// gather appends an item to an open chunk.
+func (s *Store) gather(c *chunk, item Item) {
+	need, last := longestHead+len(item.Payload), len(c.pages)-1
+	if last < 0 || cap(c.pages[last])-len(c.pages[last]) < need {
+		var page []byte
+		if size := max(need, c.size/2); size >= pageBytes/2 && need <= pageBytes/4 {
+			page = sparePages.Get().(*[pageBytes]byte)[:0]
+		} else {
+			page = make([]byte, 0, max(need, min(size, pageBytes)))
+		}
+		c.pages, last = append(c.pages, page), last+1
+		s.charge(c, cap(page))
+	}
+	before := len(c.pages[last])
+	c.pages[last] = appendItem(c.pages[last], item)
+	c.size += len(c.pages[last]) - before
+	c.count++
+	c.lastDue = max(c.lastDue, item.Due)
+	c.lowID = min(c.lowID, item.ID)
+}
+
+func (s *Store) charge(c *chunk, bytes int) {
+	c.heldBytes += bytes
+	s.heldBytes += bytes
+}
+
+// seal sorts an open chunk, which then takes no more items.
+func (s *Store) seal(c *chunk) {
+	if c.stage != gathering {
+		return
+	}
+	c.stage, c.slot.open = sealed, nil
+	c.data = s.sorter.join(c.pages, c.slot.start)
+	for _, page := range c.pages {
+		if cap(page) == pageBytes {
+			sparePages.Put((*[pageBytes]byte)(page[:pageBytes]))
+		}
+	}
+	c.pages = nil
+	s.charge(c, cap(c.data)-c.heldBytes)
+}
+
+// sorter is the scratch space for putting a chunk's items in order.
+type sorter struct {
+	keys          []Key
+	items, sorted [][]byte
+	order         []uint64
+}
+
+// join returns the items of pages in order, with room for a checksum. None is
+// due before start.
+func (s *sorter) join(pages [][]byte, start int64) []byte {
+	// Sorting plain words is several times faster than comparing keys. A word has
+	// the time within the slot above, and the item's number below.
+	const numberBits = 64 - (tickBits + levelBits*topLevel)
+	const number = 1<<numberBits - 1
+	s.keys, s.items, s.sorted, s.order = s.keys[:0], s.items[:0], s.sorted[:0], s.order[:0]
+	for _, page := range pages {
+		for len(page) > 0 {
+			key, _, end := readHead(page)
+			s.order = append(s.order, uint64(key.Due-start)<<numberBits|uint64(len(s.keys)))
+			s.keys, s.items, page = append(s.keys, key), append(s.items, page[:end]), page[end:]
+		}
+	}
+	slices.Sort(s.order)
+
+	for rest := s.order; len(rest) > 0; {
+		ties := 1
+		for ties < len(rest) && rest[ties]>>numberBits == rest[0]>>numberBits {
+			ties++
+		}
+		if ties > 1 {
+			slices.SortFunc(rest[:ties], func(a, b uint64) int { return s.keys[a&number].Compare(s.keys[b&number]) })
+		}
+		for _, word := range rest[:ties] {
+			s.sorted = append(s.sorted, s.items[word&number])
+		}
+		rest = rest[ties:]
+	}
+	var room [checksumBytes]byte
+	s.sorted = append(s.sorted, room[:])
+	joined := bytes.Join(s.sorted, nil)
+	clear(s.items)
+	clear(s.sorted)
+	return joined[:len(joined)-checksumBytes]
+}
