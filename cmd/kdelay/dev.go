@@ -16,6 +16,7 @@ import (
 
 	"github.com/twmb/franz-go/pkg/kfake"
 	"github.com/twmb/franz-go/pkg/kgo"
+	"github.com/twmb/franz-go/pkg/kmsg"
 	"github.com/urfave/cli/v3"
 	"golang.org/x/sync/errgroup"
 
@@ -64,6 +65,9 @@ func dev(ctx context.Context, cmd *cli.Command) (err error) {
 		return err
 	}
 	defer broker.Close()
+	if config.Timestamps == relay.BrokerTimestamps {
+		stampFromTheStart(broker, config.Prefix)
+	}
 	address := broker.ListenAddrs()[0]
 	config.Client = []kgo.Opt{kgo.SeedBrokers(address)}
 	config.DiscoveryInterval = devDiscovery
@@ -84,7 +88,7 @@ func dev(ctx context.Context, cmd *cli.Command) (err error) {
 		return err
 	}
 	if !cmd.Bool("no-samples") {
-		if err := scheduleSamples(cmd.Writer, config, broker); err != nil {
+		if err := scheduleSamples(cmd.Writer, config); err != nil {
 			return err
 		}
 	}
@@ -114,6 +118,21 @@ func startBroker(port int) (*kfake.Cluster, error) {
 	return broker, nil
 }
 
+// stampFromTheStart gives a delay topic LogAppendTime as a producer creates it.
+// Otherwise its first records would count their delay from when the relay finds it.
+func stampFromTheStart(broker *kfake.Cluster, prefix string) {
+	broker.ControlKey(kmsg.Metadata.Int16(), func(request kmsg.Request) (kmsg.Response, error, bool) {
+		metadata := request.(*kmsg.MetadataRequest)
+		for _, topic := range metadata.Topics {
+			if metadata.AllowAutoTopicCreation && topic.Topic != nil && strings.HasPrefix(*topic.Topic, prefix) {
+				// It fails if the topic exists, or for a reason that the response will give.
+				_ = broker.CreateTopic(*topic.Topic, 1, map[string]string{"message.timestamp.type": "LogAppendTime"})
+			}
+		}
+		return nil, nil, false
+	})
+}
+
 func greet(out io.Writer, config relay.Config, address string, page net.Listener) error {
 	flags := ""
 	if address != fmt.Sprintf("127.0.0.1:%d", devPort) {
@@ -133,12 +152,8 @@ func greet(out io.Writer, config relay.Config, address string, page net.Listener
 }
 
 // scheduleSamples writes records out of order, and cancels one of them.
-func scheduleSamples(out io.Writer, config relay.Config, broker *kfake.Cluster) error {
-	topic := config.Prefix + sampleTarget
-	if err := broker.CreateTopic(topic, 1, map[string]string{"message.timestamp.type": "LogAppendTime"}); err != nil {
-		return fmt.Errorf("cannot create %s: %w", topic, err)
-	}
-	client, err := kgo.NewClient(slices.Concat(config.Client, []kgo.Opt{kgo.DefaultProduceTopic(topic)})...)
+func scheduleSamples(out io.Writer, config relay.Config) error {
+	client, err := kgo.NewClient(slices.Concat(config.Client, []kgo.Opt{kgo.DefaultProduceTopic(config.Prefix + sampleTarget), kgo.AllowAutoTopicCreation()})...)
 	if err != nil {
 		return err
 	}
