@@ -1,0 +1,146 @@
+package main
+
+import "fmt"
+
+// bar is a limit on one of the relay's figures.
+type bar struct {
+	measure string
+	of      source
+	// worstRun judges the highest run and not the median. A relay that passes a
+	// memory limit in one run of three is killed in one run of three.
+	worstRun bool
+	relation relation
+	// The limit is fixed, plus a multiple of the median of another figure.
+	fixed   float64
+	times   float64
+	against source
+	called  string // that other figure
+}
+
+type source struct {
+	measurement string
+	quantity    quantity
+}
+
+type relation string
+
+const (
+	atMost  relation = "at most"
+	under   relation = "under"
+	atLeast relation = "at least"
+)
+
+func (r relation) holds(value, limit float64) bool {
+	return map[relation]bool{atMost: value <= limit, under: value < limit, atLeast: value >= limit}[r]
+}
+
+type verdict string
+
+const (
+	met        verdict = "met"
+	missed     verdict = "MISSED"
+	failedRun  verdict = "FAILED"
+	noBaseline verdict = "no baseline"
+)
+
+// outcome is a bar, judged.
+type outcome struct {
+	Measure string   `json:"measure"`
+	Bar     string   `json:"bar"`
+	Value   *float64 `json:"value,omitempty"`
+	Limit   *float64 `json:"limit,omitempty"`
+	Unit    string   `json:"unit"`
+	Verdict verdict  `json:"verdict"`
+}
+
+func bars(s sizes) []bar {
+	count := func(n int) string { return grouped(float64(n)) }
+	backlog := count(s.Backlog) + " pending"
+	ratio := func(measure string, of source, r relation, times float64, other, called string) bar {
+		return bar{measure: measure, of: of, relation: r, times: times, against: source{other, of.quantity}, called: called}
+	}
+	ceiling := func(measure string, of source, limit float64) bar {
+		return bar{measure: measure, of: of, worstRun: true, relation: atMost, fixed: limit}
+	}
+	disk := func(measure, measurement string) bar {
+		return bar{
+			measure: measure, of: source{measurement, peakDisk}, worstRun: true, relation: atMost,
+			fixed: 256, times: 1.5, against: source{measurement, pendingBytes}, called: "pending",
+		}
+	}
+	tiny := count(s.Tiny) + " of 16 bytes"
+	large := count(s.Large) + " of 900 kB"
+	return []bar{
+		ratio("p99 lateness", source{"lateness", p99Lateness}, atMost, 1.5, "floor", "the floor"),
+		ratio("p99 lateness, "+backlog+", "+count(s.Slot)+" cascading", source{"cascade", p99Lateness}, atMost, 1.5, "floor", "the floor"),
+		ratio("drain of "+count(s.Peak), source{"drain", throughput}, atLeast, 0.75, "redis-drain", "Redis"),
+		ceiling("another topic's worst record meanwhile", source{"drain", otherWorst}, 300),
+		ratio("indexing "+count(s.Backlog), source{"index", throughput}, atLeast, 0.7, "copy", "the copy"),
+		ratio("indexing with ids", source{"index-ids", throughput}, atLeast, 0.2, "copy", "the copy"),
+		ratio("indexing over 300 partitions", source{"index-wide", throughput}, atLeast, 0.5, "index", "that on 8"),
+		ceiling("memory, "+backlog, source{"index", peakMemory}, 256),
+		ceiling("memory while a slot cascades", source{"cascade", peakMemory}, 256),
+		ceiling("memory with ids", source{"index-ids", peakMemory}, 512),
+		ceiling("memory, "+tiny, source{"tiny", peakMemory}, 320),
+		{
+			measure: "indexing those, after the first tenth", of: source{"tiny", laterRate}, relation: atLeast,
+			times: 0.8, against: source{"tiny", firstTenthRate}, called: "the first",
+		},
+		{measure: large + " due at once", of: source{"large", arrivals}, relation: atLeast, fixed: float64(s.Large)},
+		ceiling("memory, "+large, source{"large", peakMemory}, 512),
+		disk("disk, "+backlog, "index"),
+		disk("disk while a slot cascades", "cascade"),
+		disk("disk with ids", "index-ids"),
+		disk("disk, "+tiny, "tiny"),
+		disk("disk, "+large, "large"),
+		ceiling("disk 15 s after a drain of "+count(s.Emptied), source{"emptied", diskAfter}, 200),
+		ceiling("start to arrival after kill -9, "+backlog, source{"restart", startToArrival}, 3),
+		{measure: "idle CPU, " + backlog, of: source{"idle", idleCPU}, relation: under, fixed: 1},
+		ceiling("idle transactions", source{"idle", transactionEntries}, 0),
+	}
+}
+
+// judge returns the outcome of each bar whose measurement was run.
+func (r *report) judge() []outcome {
+	var outcomes []outcome
+	for _, b := range bars(r.Sizes) {
+		o := outcome{Measure: b.measure, Bar: b.String(), Unit: b.of.quantity.Unit}
+		own, other := r.figure(b.of.measurement, b.of.quantity), r.figure(b.against.measurement, b.against.quantity)
+		if own != nil {
+			if o.Value = &own.Median; b.worstRun {
+				o.Value = &own.Max
+			}
+		}
+		if b.times == 0 {
+			o.Limit = new(b.fixed)
+		} else if other != nil && !r.failed(b.against.measurement) {
+			o.Limit = new(b.fixed + b.times*other.Median)
+		}
+		switch {
+		case r.failed(b.of.measurement):
+			o.Verdict = failedRun
+		case o.Value == nil:
+			continue
+		case o.Limit == nil:
+			o.Verdict = noBaseline
+		case b.relation.holds(*o.Value, *o.Limit):
+			o.Verdict = met
+		default:
+			o.Verdict = missed
+		}
+		outcomes = append(outcomes, o)
+	}
+	return outcomes
+}
+
+func (b bar) String() string {
+	fixed := withUnit(b.fixed, b.of.quantity.Unit)
+	switch {
+	case b.times == 0:
+		return fmt.Sprintf("%s %s", b.relation, fixed)
+	case b.fixed == 0:
+		return fmt.Sprintf("%s %g × %s", b.relation, b.times, b.called)
+	default:
+		return fmt.Sprintf("%s %g × %s + %s", b.relation, b.times, b.called, fixed)
+	}
+}
