@@ -19,10 +19,12 @@ type mark struct {
 	BytesBefore       int64
 }
 
-func (a *ages) note(offset, timestamp, size int64) {
+// note takes the next record. A copy never shares a mark with the offset that it
+// replaces, or it would look no further from the log's start for being carried.
+func (a *ages) note(offset, replaces, timestamp, size int64) {
 	const finestMs, mostMarks = 100, 64
 	a.Newest = max(a.Newest, timestamp)
-	if len(a.Marks) == 0 || a.Newest >= a.Marks[len(a.Marks)-1].Timestamp+finestMs {
+	if last := len(a.Marks) - 1; last < 0 || a.Newest >= a.Marks[last].Timestamp+finestMs || replaces >= a.Marks[last].Offset {
 		a.Marks = append(a.Marks, mark{offset, a.Newest, a.Bytes})
 	}
 	a.Bytes += size

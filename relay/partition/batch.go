@@ -55,6 +55,7 @@ type Write struct {
 type writeID struct {
 	Kind   Kind
 	Source int64 // the offset that it settles
+	cancel bool  // a record's copy can be refused where its cancel is not
 }
 
 // Batch is one partition's part in a transaction. Its records are out of the
@@ -110,7 +111,7 @@ func (b *Batch) apply() {
 		p.reset(b.Next)
 		return
 	}
-	p.Checkpoint = b.Next
+	p.lastLow, p.Checkpoint = p.Checkpoint.Low, b.Next
 	if p.Rescuing() {
 		p.RescuedTo = b.Next.Wrote
 	}

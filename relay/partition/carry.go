@@ -32,7 +32,7 @@ func (p *Partition) ClockBehind(now int64) bool {
 
 // considerCarrying starts a round if there is a need for one.
 func (p *Partition) considerCarrying(now int64) {
-	const slack, soonMs = 100_000, 30_000
+	const slack, soonMs, longestStallMs = 100_000, 30_000, 60_000
 	c, t := &p.carrying, p.topic
 	first, ok := p.Pending.First()
 	if !ok || c.need != "" || c.rest.covers(now) || !p.Ready() || p.Rescuing() {
@@ -42,7 +42,16 @@ func (p *Partition) considerCarrying(now int64) {
 		c.need, c.scan, c.doomedFrom = need, wheel.Scan{BelowID: below, DueFrom: dueFrom}, doomedFrom
 	}
 	oldest, brokerNow := p.Ages.at(first), max(now, p.Ages.Newest)
-	logBytes := p.Ages.Bytes - oldest.BytesBefore
+	// A record that cannot be carried must not have the others carried without end.
+	p.immovable.RemoveBelow(first)
+	movable := first
+	for ok && p.immovable.Has(movable) {
+		movable, ok = p.Pending.Next(movable + 1)
+	}
+	var logBytes, span int64
+	if ok {
+		logBytes, span = p.Ages.Bytes-p.Ages.at(movable).BytesBefore, p.Position-movable
+	}
 	switch {
 	case first < p.logStart:
 		start(Rescue, p.logStart, 0, 0)
@@ -53,13 +62,17 @@ func (p *Partition) considerCarrying(now int64) {
 	case t.RetentionBytes > 0 && logBytes > t.RetentionBytes/2 && logBytes > p.wheel.Bytes()*3/2:
 		start(Carry, p.Position, 0, Never)
 	case p.ClockBehind(now):
-		start(Carry, p.Checkpoint.Read, 0, Never)
-	case p.Position-first > 2*p.Pending.Len()+slack:
+		doomedFrom := int64(Never)
+		if p.Checkpoint.Frontier.Due-now > longestStallMs {
+			doomedFrom = 0 // one record would hold up all the others until then
+		}
+		start(Carry, p.Checkpoint.Read, 0, doomedFrom)
+	case span > 2*p.Pending.Len()+slack:
 		// Carry as few as will halve the excess, so that the cost is constant by
 		// the record; and none that is about to leave anyway.
 		goal := p.Pending.Len()*3/2 + slack/2
-		below := first + int64(sort.Search(int(p.Position-first), func(i int) bool {
-			cut := first + int64(i)
+		below := movable + int64(sort.Search(int(span), func(i int) bool {
+			cut := movable + int64(i)
 			return p.Position-cut+p.Pending.CountBelow(cut) <= goal
 		}))
 		start(Carry, below, now+soonMs, Never)
@@ -117,8 +130,9 @@ func (b *planner) carryOne(r *Reading, replaces int64, need Reason, doomedFrom i
 		case refusal.Obstacle != Unfit:
 			return false
 		case r.KeyTime < doomedFrom:
+			b.p.immovable.Add(r.Offset)
 			return true
-		case !b.deadLetter(r, Rejected, "Kafka would not keep the record until it is due, and "+refusal.Detail):
+		case !b.deadLetter(r, Rejected, "the record cannot stay where it is until it is due, and "+refusal.Detail):
 			return false
 		}
 	}
@@ -136,7 +150,7 @@ func (b *planner) rescueTruncated() {
 		if replaces >= cut {
 			replaces = NoOffset
 		}
-		r.Origin = min(r.Origin, max(cut-1, 0))
+		r.Origin = min(r.Origin, cut-1) // before all that is written from now on
 		return b.carryOne(r, replaces, Rescue, 0)
 	})
 	_, more := p.Pending.Next(cut)

@@ -20,7 +20,7 @@ const voidTime = -1
 // Unix milliseconds.
 type Provenance struct {
 	Replaces int64 // the offset that a copy settles; NoOffset in an original
-	Origin   int64 // ranks it among records of one due time or one id
+	Origin   int64 // ranks it among records of one due time or one id; -1 once Kafka has cut the whole log
 	Source   int64 // where its producer wrote it: the origin, unless Kafka truncated that
 	Sent     int64 // the original's timestamp
 	Due      int64 // as the user sees it; offsets.Timeless until it has a time
@@ -61,7 +61,7 @@ func parseCopyHeader(value []byte, topicID [16]byte, partition int32, offset int
 	for _, field := range p.fields() {
 		*field = next()
 	}
-	placed := writtenTo == int64(partition) && 0 <= p.Origin && p.Origin <= offset && NoOffset <= p.Replaces && p.Replaces < offset
+	placed := writtenTo == int64(partition) && -1 <= p.Origin && p.Origin <= offset && NoOffset <= p.Replaces && p.Replaces < offset
 	timed := p.KeyTime == voidTime || 0 < p.Due && p.Due <= p.KeyTime
 	if !whole || len(rest) > 0 || !placed || !timed {
 		return Provenance{}, errForeignCopy

@@ -57,7 +57,7 @@ func (b *planner) dispose(r *Reading, replaces int64) bool {
 	}
 
 	mark := len(b.Writes)
-	refusal := b.write(Write{Record: b.delivery(r), ReadyAt: max(r.Due, r.Sent), writeID: writeID{Delivery, r.Offset}})
+	refusal := b.write(Write{Record: b.delivery(r), ReadyAt: max(r.Due, r.Sent), writeID: writeID{Kind: Delivery, Source: r.Offset}})
 	switch {
 	case refusal == nil:
 		return b.repeat(r, mark)

@@ -43,13 +43,21 @@ func readHolders(dst []holder, value []byte) []holder {
 	return dst
 }
 
-// holders returns an id's holders until the next call. One below its partition's
-// low does not count, since a replay would not see it.
+// indexLow returns the offset below which holders do not count, since a replay
+// would not see them. Until its copy is read, a record must stand for that.
+func (p *Partition) indexLow() int64 {
+	if p.Owned() && !p.Ready() {
+		return p.lastLow
+	}
+	return p.Checkpoint.Low
+}
+
+// holders returns an id's holders until the next call.
 func (l *Ledger) holders(key wheel.IndexKey) (holders []holder, indexed bool) {
 	value := l.store.Get(key)
 	l.found = slices.DeleteFunc(readHolders(l.found[:0], value), func(h holder) bool {
 		p := l.byWheel[h.wheelID]
-		return p == nil || h.offset < p.Checkpoint.Low
+		return p == nil || h.offset < p.indexLow()
 	})
 	return l.found, value != nil
 }
@@ -101,7 +109,7 @@ func (l *Ledger) tidyIndex() {
 	const worthClearing, worthSweeping = 10_000, 100_000
 	var mayCount int64
 	for _, p := range l.partitions {
-		mayCount += max(0, p.LastIndexed+1-p.Checkpoint.Low)
+		mayCount += max(0, p.LastIndexed+1-p.indexLow())
 	}
 	switch {
 	case mayCount == 0 && l.indexed > worthClearing:
@@ -110,7 +118,7 @@ func (l *Ledger) tidyIndex() {
 		lows := make(map[uint64]int64, len(l.partitions))
 		var newest uint64
 		for _, p := range l.partitions {
-			lows[p.WheelID], newest = p.Checkpoint.Low, max(newest, p.WheelID)
+			lows[p.WheelID], newest = p.indexLow(), max(newest, p.WheelID)
 		}
 		l.store.SweepIndex(func(value []byte) bool {
 			return !slices.ContainsFunc(readHolders(nil, value), func(h holder) bool {

@@ -25,9 +25,11 @@ type Partition struct {
 	uncommitted bool     // Kafka does not hold the checkpoint yet
 	seen        progress // towards the partition's end
 	logStart    int64
+	lastLow     int64  // before the last commit
 	outdone     []word // heard from other partitions, and yet to be written here
 	rejections  map[writeID]string
 	carrying    carrying
+	immovable   offsets.Set // too large to carry
 	// After a refusal, releases and appends each wait for a while.
 	releaseRest, appendRest rest
 
@@ -134,7 +136,7 @@ func (p *Partition) admit(record *kgo.Record, r *Reading, now int64) bool {
 	}
 	*r = Interpret(p.TopicID, record)
 	size := footprint(record)
-	p.Ages.note(record.Offset, record.Timestamp.UnixMilli(), size)
+	p.Ages.note(record.Offset, r.Replaces, record.Timestamp.UnixMilli(), size)
 
 	if r.Replaces != NoOffset { // copy-clears-original
 		p.discard(r.Replaces, size)

@@ -114,7 +114,7 @@ func (p *Partition) Plan(now int64, limit Limit, outlet Outlet) *Batch {
 	if len(b.Writes) == 0 && !b.rebuilds {
 		// Words that turned out to supersede nothing need no transaction.
 		p.outdone, b.outdone = p.outdone[b.outdone:], 0
-		if !limit.Lone || b.Next == p.Checkpoint && !p.uncommitted {
+		if !limit.Lone || p.Rescuing() || b.Next == p.Checkpoint && !p.uncommitted {
 			return nil
 		}
 	}

@@ -89,7 +89,7 @@ func (b *planner) deadLetter(r *Reading, reason Reason, detail string) bool {
 	record.Headers = append(record.Headers, b.source(r),
 		kgo.RecordHeader{Key: header.NameError, Value: []byte(reason)},
 		kgo.RecordHeader{Key: header.NameErrorDetail, Value: []byte(detail)})
-	return b.write(Write{Record: record, Reason: reason, writeID: writeID{DeadLetter, r.Offset}}) == nil
+	return b.write(Write{Record: record, Reason: reason, writeID: writeID{Kind: DeadLetter, Source: r.Offset}}) == nil
 }
 
 func (b *planner) copy(r *Reading, provenance Provenance, need Reason) *Refusal {
@@ -118,5 +118,5 @@ func (b *planner) append(record *kgo.Record, provenance Provenance, need Reason,
 	var buffer [128]byte
 	value := b.keep(appendCopyHeader(buffer[:0], b.p.TopicID, b.p.Number, provenance))
 	record.Headers = append(record.Headers, kgo.RecordHeader{Key: header.NameCopy, Value: value})
-	return b.write(Write{Record: record, Reason: need, writeID: writeID{Append, settles}})
+	return b.write(Write{Record: record, Reason: need, writeID: writeID{Append, settles, need == Cancel}})
 }

@@ -49,9 +49,14 @@ func (t *Topic) Resume(p *Partition, found Found, now int64) (Resumption, error)
 	}
 	p.doubt = nil
 
-	cut := found.End
-	if !uncommitted && found.CommitEpochEnd != NoOffset && found.CommitEpochEnd < checkpoint.Read {
-		cut = min(cut, found.CommitEpochEnd)
+	cut, epochEnd := found.End, found.CommitEpochEnd
+	if how.StoodIn {
+		epochEnd = found.OwnEpochEnd
+	} else if uncommitted {
+		epochEnd = NoOffset
+	}
+	if epochEnd != NoOffset && epochEnd < checkpoint.Read {
+		cut = min(cut, epochEnd)
 	}
 	how.Warm = p.adopt(checkpoint, found, cut, now)
 	if !how.Warm {
@@ -62,6 +67,11 @@ func (t *Topic) Resume(p *Partition, found Found, now int64) (Resumption, error)
 		}
 		p.reset(checkpoint)
 	}
+	if how.StoodIn {
+		// Other owners may have gone on from this checkpoint, with appends anywhere
+		// and with stores that must not take what follows here for their future.
+		p.Checkpoint.Lineage, p.Checkpoint.Wrote, p.RescuedTo = p.ledger.newLineage(), found.End, found.End
+	}
 	if p.Rescuing() {
 		how.TruncatedAt = p.Truncated
 	} else if p.Position < found.Start {
@@ -69,7 +79,7 @@ func (t *Topic) Resume(p *Partition, found Found, now int64) (Resumption, error)
 		p.Position, p.Epoch = found.Start, -1
 	}
 
-	*p = Partition{ledger: p.ledger, wheel: p.wheel, state: p.state, topic: t, uncommitted: uncommitted, logStart: found.Start}
+	*p = Partition{ledger: p.ledger, wheel: p.wheel, state: p.state, topic: t, uncommitted: uncommitted, logStart: found.Start, lastLow: p.Checkpoint.Low}
 	t.own(p)
 	p.ledger.store.Changed()
 	return how, nil
