@@ -154,6 +154,9 @@ func TestOfTwoRelaysOnCopiesOfADataDirectoryOneExitsAndSaysWhy(t *testing.T) {
 }
 
 func TestTheWheelOfAPartitionThatIsGoneIsRemoved(t *testing.T) {
+	if !fullSize {
+		t.Skip("needs E2E_FULL=1: a relay keeps such a wheel for two minutes")
+	}
 	w := newWorld(t)
 	orders := w.route("orders", 1)
 	relay := w.startRelay()

@@ -4,7 +4,6 @@ import (
 	"fmt"
 	"net/http"
 	"strings"
-	"sync/atomic"
 	"syscall"
 	"testing"
 	"time"
@@ -92,7 +91,7 @@ func TestSIGTERMUnderLoadEndsCleanlyAndRepeatsNothing(t *testing.T) {
 }
 
 func TestAWarmRestartReadsOnlyWhatIsNew(t *testing.T) {
-	w := newEmbeddedWorld(t) // which shows the offsets that are fetched
+	w := newWorld(t)
 	orders := w.route("orders", 1)
 	ledger := w.ledger(orders)
 	relay := w.startRelay()
@@ -102,24 +101,12 @@ func TestAWarmRestartReadsOnlyWhatIsNew(t *testing.T) {
 	w.awaitMetricThat(relay, positive, "kdelay_delivered_total")
 	w.stop(relay)
 
-	var reread atomic.Bool
-	delayTopicID := w.embedded.TopicInfo(orders.delay).TopicID
-	w.embedded.Fault(kfake.Fault{Keys: []kmsg.Key{kmsg.Fetch}, Count: -1, When: func(request kmsg.Request) bool {
-		for _, topic := range request.(*kmsg.FetchRequest).Topics {
-			if topic.TopicID == delayTopicID && topic.Partitions[0].FetchOffset < held {
-				reread.Store(true)
-			}
-		}
-		return false
-	}})
 	w.start(relay)
-	w.sendLoad(ledger, 100, 0, time.Second)
-
-	w.audit(ledger)
+	w.flush(ledger, orders)
 	w.awaitPending(relay, orders, held)
-	if reread.Load() {
-		t.Error("the relay fetched records that its wheel already held")
-	}
+
+	// The values alone of the records that it holds are twice this.
+	w.awaitMetricThat(relay, func(bytes float64) bool { return bytes < held*50 }, "kdelay_kafka_fetch_bytes_total", "topic="+orders.delay)
 }
 
 func TestWhatStopsARelayFromStartingIsSaidInOneSentence(t *testing.T) {

@@ -125,7 +125,7 @@ func (r *redriver) newWriter(ctx context.Context) (*kgo.Client, error) {
 	}
 	if _, _, err := writer.ProducerID(ctx); err != nil {
 		writer.Close()
-		return nil, permission{operation: opWrite, resource: onTransaction, name: r.receiptTopic()}.blame(err)
+		return nil, permission{operation: opWrite, resource: onTransaction, name: r.receiptTopic()}.blame(blameRival(err))
 	}
 	return writer, nil
 }
@@ -203,10 +203,8 @@ func (r *redriver) send(ctx context.Context, batch []revived) error {
 			return err
 		}
 		return r.send(ctx, batch[len(batch)/2:])
-	case errors.Is(err, kerr.ProducerFenced) || errors.Is(err, kerr.InvalidProducerEpoch):
-		return ErrOvertaken
 	case err != nil:
-		return err
+		return blameRival(err)
 	}
 	for i, to := range sent {
 		if err := r.report(Redriven{DeadLetter: batch[i].from, Outcome: Sent, To: to}); err != nil {
@@ -214,6 +212,19 @@ func (r *redriver) send(ctx context.Context, batch []revived) error {
 		}
 	}
 	return nil
+}
+
+// blameRival knows the ways in which a broker says that another run has taken
+// the transactional id. Which one comes depends on the moment and the release.
+func blameRival(err error) error {
+	for _, fence := range []error{
+		kerr.ProducerFenced, kerr.InvalidProducerEpoch, kerr.InvalidTxnState, kerr.TransactionAbortable, kerr.ConcurrentTransactions,
+	} {
+		if errors.Is(err, fence) {
+			return ErrOvertaken
+		}
+	}
+	return err
 }
 
 // commit writes a batch and its receipts, and returns where the records went.
