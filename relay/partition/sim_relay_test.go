@@ -98,8 +98,9 @@ func (r *relay) takeUp(number int32) bool {
 	if r.owned[number] = p; how.StoodIn && blind {
 		w.noteBlindStandIn(l, p.Position)
 	}
-	w.logf("relay %d resumes p%d at %d: %+v %+v", r.number, number, p.Position, how, p.Checkpoint)
 	w.judgeResumption(l, how)
+	how.Committed = nil // an address would differ between two runs of a seed
+	w.logf("relay %d resumes p%d at %d: %+v %+v", r.number, number, p.Position, how, p.Checkpoint)
 	return true
 }
 
