@@ -16,18 +16,23 @@ type versioned struct {
 	version uint64
 }
 
-func leanOptions(dir string) badger.Options {
+func tuning(dir string) badger.Options {
 	return badger.DefaultOptions(dir).
 		WithLogger(nil).WithMetricsEnabled(false).WithDetectConflicts(false).
 		WithCompression(options.None).WithBlockCacheSize(0).
-		WithNumCompactors(2).WithNumMemtables(2).
+		WithValueThreshold(32).WithValueLogFileSize(logFileBytes).WithMemTableSize(4 << 20).WithNumMemtables(2).
+		// Compactors wake twenty times a second, and write however full the volume
+		// is. [Disk] asks for each compaction itself.
+		WithNumCompactors(0).WithNumLevelZeroTablesStall(math.MaxInt32).
+		// With all keys in one level, one compaction finds everything that is dead.
+		WithBaseLevelSize(1 << 30).
 		// Damage that a compaction finds ends the process, so find it on opening.
 		WithChecksumVerificationMode(options.OnTableRead)
 }
 
-func openVersioned(opts badger.Options) (v versioned, err error) {
+func openVersioned(dir string) (v versioned, err error) {
 	defer asDamage(&err)
-	db, err := badger.OpenManaged(opts)
+	db, err := badger.OpenManaged(tuning(dir))
 	if err != nil {
 		return v, err
 	}

@@ -2,40 +2,24 @@ package wheel
 
 import (
 	"bytes"
-	"fmt"
 	"slices"
 )
 
-// stage is how far a chunk has come on its way to the disk.
-type stage uint8
-
-const (
-	gathering stage = iota // unsorted, and taking items
-	sealed                 // sorted, and only in memory
-	writing                // handed to the backend, and still in memory
-	stored                 // only on disk
-	gone                   // used up or filed again
-)
-
-// chunk is a run of one slot's items, and a cursor over them.
+// chunk is some of one slot's items, and a cursor over them.
 type chunk struct {
-	id    uint64
-	slot  *slot
-	stage stage
+	// Once it is stored, its data is a window, which starts at windowAt and holds
+	// at least the head item, or is nil.
+	blob
+	slot *slot
 
 	head    Key   // the lowest key left
 	lastDue int64 // the latest due time
 	lowID   int64 // the lowest id that it ever held
 	count   int   // items left
-	size    int   // bytes, including those of items already taken
 	cursor  int   // where the head item starts
 
-	pages [][]byte // while it gathers
-	// data is the whole chunk until it is stored. From then on it is a window,
-	// which starts at windowAt and holds at least the head item, or is nil.
-	data     []byte
+	pages    [][]byte // while it gathers
 	windowAt int
-	checked  bool // against its checksum, since the store opened
 
 	heapAt, slotAt, heldAt int // in Wheel.merge, slot.chunks and Store.held
 	heldBytes              int // its part of Store.heldBytes
@@ -48,17 +32,12 @@ func (c *chunk) bytesLeft() int { return c.size - c.cursor }
 // returns nil if the store has failed.
 func (s *Store) unread(c *chunk, atLeast int) []byte {
 	s.seal(c)
-	if c.data == nil && s.err == nil {
-		s.fail(s.backend.View(c.id, func(value []byte) error {
-			if len(value) != c.size+checksumBytes || !c.checked && !intact(value) {
-				return fmt.Errorf("%w: chunk %d fails its checksum", ErrDamaged, c.id)
-			}
-			c.checked = true
-			rest := value[c.cursor:c.size]
+	if c.data == nil {
+		s.view(&c.blob, func(data []byte) {
+			rest := data[c.cursor:]
 			_, _, headEnd := readHead(rest)
 			s.setWindow(c, bytes.Clone(rest[:min(len(rest), max(atLeast, headEnd+longestHead))]))
-			return nil
-		}))
+		})
 	}
 	if c.data == nil {
 		return nil

@@ -2,7 +2,6 @@ package wheel
 
 import (
 	"cmp"
-	"errors"
 	"os"
 	"path/filepath"
 	"sync"
@@ -13,9 +12,8 @@ import (
 // Disk is the [Backend] on Badger. One goroutine applies the writes, and between
 // them gives dead space back, so that a store's owner never waits for a write.
 type Disk struct {
-	dir   string
-	blobs *blobs
-	keys  *keys
+	dir    string
+	values *values
 
 	mu    sync.Mutex
 	queue []*Write
@@ -44,11 +42,8 @@ func OpenDisk(dir string) (*Disk, error) {
 		return nil, err
 	}
 	d := &Disk{dir: dir, wake: make(chan struct{}, 1), closing: make(chan struct{}), closed: make(chan struct{})}
-	if d.blobs, err = openBlobs(filepath.Join(dir, "chunks")); err != nil {
+	if d.values, err = openValues(dir); err != nil {
 		return nil, err
-	}
-	if d.keys, err = openKeys(filepath.Join(dir, "index")); err != nil {
-		return nil, errors.Join(err, d.blobs.db.Close())
 	}
 	go func() {
 		defer close(d.closed)
@@ -67,7 +62,7 @@ func (d *Disk) Close() error {
 	if free, reserve, err := space(d.dir); err == nil && free < reserve/2 {
 		return ErrNoSpace
 	}
-	if err := errors.Join(d.blobs.db.Close(), d.keys.db.Close()); err != nil {
+	if err := d.values.db.Close(); err != nil {
 		return err
 	}
 	return os.Remove(filepath.Join(d.dir, openMarker))
@@ -99,13 +94,10 @@ func (d *Disk) Applied() (uint64, error) {
 }
 
 // View implements [Backend].
-func (d *Disk) View(id uint64, read func([]byte) error) error { return d.blobs.view(id, read) }
+func (d *Disk) View(id uint64, read func([]byte) error) error { return d.values.view(id, read) }
 
 // Blobs implements [Backend]. It must come before any write.
-func (d *Disk) Blobs() ([]uint64, error) { return d.blobs.list() }
-
-// Lookup implements [Backend].
-func (d *Disk) Lookup(key IndexKey) ([]byte, error) { return d.keys.get(key) }
+func (d *Disk) Blobs() ([]uint64, error) { return d.values.list() }
 
 func (d *Disk) run() (err error) {
 	defer asDamage(&err)
@@ -126,7 +118,7 @@ func (d *Disk) run() (err error) {
 			if err := d.applyQueue(); err != nil || closing {
 				return err
 			}
-			garbage := d.blobs.garbageBytes
+			garbage := d.values.garbageBytes
 			if busy, err = d.reclaim(garbage >= busyGarbage || lulled && garbage >= idleGarbage, false); err != nil {
 				return err
 			}
@@ -136,7 +128,7 @@ func (d *Disk) run() (err error) {
 			default:
 			}
 		}
-		if quiet = nil; d.blobs.garbageBytes >= idleGarbage {
+		if quiet = nil; d.values.garbageBytes >= idleGarbage {
 			quiet = time.After(lull)
 		}
 	}
@@ -161,27 +153,17 @@ func (d *Disk) applyQueue() error {
 }
 
 func (d *Disk) apply(write *Write) error {
-	err := d.blobs.put(write.Put)
-	if err == nil && write.ClearIndex {
-		err = d.keys.clear()
-	}
-	if err == nil && len(write.Index) > 0 {
-		err = d.keys.set(write.Index)
-	}
+	err := d.values.put(write.Put)
 	if err == nil && len(write.Delete) > 0 {
-		err = d.blobs.remove(write.Delete, write.DeleteBytes)
+		err = d.values.remove(write.Delete, write.DeleteBytes)
 	}
-	d.blobs.keptBytes = cmp.Or(write.KeptBytes, d.blobs.keptBytes)
-	if write.SweepIndex != nil {
-		d.keys.useless = write.SweepIndex
-	}
+	d.values.keptBytes = cmp.Or(write.KeptBytes, d.values.keptBytes)
 	return err
 }
 
 // awaitSpace returns when the volume has room for write.
 func (d *Disk) awaitSpace(write *Write) error {
-	const bytesPerKey = 128
-	need := int64(len(write.Index) * bytesPerKey)
+	var need int64
 	for _, blob := range write.Put {
 		need += int64(len(blob.Value))
 	}
@@ -191,7 +173,7 @@ func (d *Disk) awaitSpace(write *Write) error {
 		if err != nil || free >= need+reserve {
 			return err
 		}
-		busy, err := d.reclaim(d.blobs.garbageBytes > 0, true)
+		busy, err := d.reclaim(d.values.garbageBytes > 0, true)
 		if err != nil {
 			return err
 		}
@@ -211,12 +193,10 @@ func (d *Disk) awaitSpace(write *Write) error {
 func (d *Disk) reclaim(noteGarbage, pressed bool) (bool, error) {
 	var step func() error
 	switch {
-	case d.blobs.collecting:
-		step = func() error { return d.blobs.collect(pressed) }
-	case noteGarbage:
-		step = d.blobs.noteGarbage
-	case d.keys.useless != nil:
-		step = d.keys.sweep
+	case d.values.collecting:
+		step = func() error { return d.values.collect(pressed) }
+	case noteGarbage || d.values.crowded():
+		step = d.values.noteGarbage
 	default:
 		return false, nil
 	}

@@ -64,8 +64,7 @@ type sorter struct {
 // join returns the items of pages in order, with room for a checksum. None is
 // due before start.
 func (s *sorter) join(pages [][]byte, start int64) []byte {
-	// Sorting plain words is several times faster than comparing keys. A word has
-	// the time within the slot above, and the item's number below.
+	// A word has the time within the slot above, and the item's number below.
 	const numberBits = 64 - (tickBits + levelBits*topLevel)
 	const number = 1<<numberBits - 1
 	s.keys, s.items, s.sorted, s.order = s.keys[:0], s.items[:0], s.sorted[:0], s.order[:0]
@@ -76,20 +75,9 @@ func (s *sorter) join(pages [][]byte, start int64) []byte {
 			s.keys, s.items, page = append(s.keys, key), append(s.items, page[:end]), page[end:]
 		}
 	}
-	slices.Sort(s.order)
-
-	for rest := s.order; len(rest) > 0; {
-		ties := 1
-		for ties < len(rest) && rest[ties]>>numberBits == rest[0]>>numberBits {
-			ties++
-		}
-		if ties > 1 {
-			slices.SortFunc(rest[:ties], func(a, b uint64) int { return s.keys[a&number].Compare(s.keys[b&number]) })
-		}
-		for _, word := range rest[:ties] {
-			s.sorted = append(s.sorted, s.items[word&number])
-		}
-		rest = rest[ties:]
+	sortWords(s.order, numberBits, func(a, b uint64) int { return s.keys[a&number].Compare(s.keys[b&number]) })
+	for _, word := range s.order {
+		s.sorted = append(s.sorted, s.items[word&number])
 	}
 	var room [checksumBytes]byte
 	s.sorted = append(s.sorted, room[:])
@@ -97,4 +85,20 @@ func (s *sorter) join(pages [][]byte, start int64) []byte {
 	clear(s.items)
 	clear(s.sorted)
 	return joined[:len(joined)-checksumBytes]
+}
+
+// sortWords sorts words that have the start of a key above lowBits, which is
+// several times faster than comparing keys. Only ties are left to compare.
+func sortWords(words []uint64, lowBits int, compare func(a, b uint64) int) {
+	slices.Sort(words)
+	for len(words) > 0 {
+		ties := 1
+		for ties < len(words) && words[ties]>>lowBits == words[0]>>lowBits {
+			ties++
+		}
+		if ties > 1 {
+			slices.SortFunc(words[:ties], compare)
+		}
+		words = words[ties:]
+	}
 }

@@ -1,146 +1,126 @@
 package wheel
 
 import (
-	"bytes"
+	"cmp"
 	"encoding/binary"
-	"fmt"
+	"slices"
 )
 
-// IndexKey is a key of the store's index: a hash, so that its size is fixed.
-// The zero key is the store's own.
-type IndexKey [16]byte
+// IndexKey is a key of the store's index. It should be a hash: lookups are
+// quick only if keys are spread evenly.
+type IndexKey struct{ High, Low uint64 }
 
-// IndexEntry is a change to the index.
-type IndexEntry struct {
-	Key   IndexKey
-	Value []byte
+const indexKeyBytes = 16
+
+func (k IndexKey) compare(other IndexKey) int {
+	if k.High != other.High {
+		return cmp.Compare(k.High, other.High)
+	}
+	return cmp.Compare(k.Low, other.Low)
 }
 
-// index is the part of the index that the backend may not have yet. The backend
-// must never be ahead of the last save, so changes wait here for the next.
+// index is a log-structured map. Like the wheel, it gives Badger large sorted
+// values and not a key for each entry, which would cost five times as much.
 type index struct {
-	unsaved, saving changes
-	// version counts the saves that changed the index. The backend holds it too,
-	// which shows whether the two belong together.
-	version uint64
-	clear   bool
-	sweep   func(value []byte) bool
-}
-
-// changes is a journal of entries, and where the latest of each key is in it.
-// It has no pointers for the garbage collector to follow.
-type changes struct {
+	// The latest entries, and where each key's last one is among them. Neither
+	// has pointers for the garbage collector to follow.
 	journal []byte
 	at      map[IndexKey]int
+
+	runs        []*run        // oldest first
+	compactions []*compaction // each of newer runs than the one before
+	useless     func(value []byte) bool
+
+	found []byte
 }
 
-func (c *changes) put(key IndexKey, value []byte) {
-	if c.at == nil {
-		c.at = map[IndexKey]int{}
+func appendEntry(dst []byte, key IndexKey, value []byte) []byte {
+	dst = binary.BigEndian.AppendUint64(binary.BigEndian.AppendUint64(dst, key.High), key.Low)
+	return append(binary.AppendUvarint(dst, uint64(len(value))), value...)
+}
+
+func readKey(entries []byte) IndexKey {
+	return IndexKey{binary.BigEndian.Uint64(entries), binary.BigEndian.Uint64(entries[8:])}
+}
+
+// readValue returns the value of the first entry, and the entries after it.
+func readValue(entries []byte) (value, rest []byte) {
+	length, n := binary.Uvarint(entries[indexKeyBytes:])
+	end := indexKeyBytes + n + int(length)
+	return entries[indexKeyBytes+n : end : end], entries[end:]
+}
+
+// Get returns the index's value for key, which is valid until the next call.
+func (s *Store) Get(key IndexKey) (value []byte, found bool) {
+	x := &s.index
+	if at, ok := x.at[key]; ok {
+		value, _ = readValue(x.journal[at:])
+		return value, true
 	}
-	c.at[key] = len(c.journal)
-	c.journal = append(c.journal, key[:]...)
-	c.journal = binary.AppendUvarint(c.journal, uint64(len(value)))
-	c.journal = append(c.journal, value...)
-}
-
-func (c *changes) get(key IndexKey) ([]byte, bool) {
-	at, ok := c.at[key]
-	if !ok {
-		return nil, false
-	}
-	entry, _ := readEntry(c.journal[at:])
-	return entry.Value, true
-}
-
-// latest returns the last entry of each key.
-func (c *changes) latest() []IndexEntry {
-	entries := make([]IndexEntry, 0, len(c.at)+1)
-	for at := 0; at < len(c.journal); {
-		entry, size := readEntry(c.journal[at:])
-		if c.at[entry.Key] == at {
-			entries = append(entries, entry)
+	for _, r := range slices.Backward(x.runs) {
+		if r.filter.mayHave(key) && s.search(r, key) {
+			return x.found, true
 		}
-		at += size
 	}
-	return entries
-}
-
-func readEntry(journal []byte) (entry IndexEntry, size int) {
-	start := copy(entry.Key[:], journal)
-	length, n := binary.Uvarint(journal[start:])
-	start += n
-	size = start + int(length)
-	entry.Value = journal[start:size:size]
-	return entry, size
-}
-
-// Get returns the index's value for key, or nil. The caller must not change it.
-func (s *Store) Get(key IndexKey) []byte {
-	if value, ok := s.index.unsaved.get(key); ok {
-		return value
-	}
-	if value, ok := s.index.saving.get(key); ok {
-		return value
-	}
-	value, err := s.backend.Lookup(key)
-	s.fail(err)
-	return value
+	return nil, false
 }
 
 // Set gives key a copy of value.
-func (s *Store) Set(key IndexKey, value []byte) { s.index.unsaved.put(key, value) }
-
-// SweepIndex has the backend delete, some time after the next save, the values
-// that useless picks. It may run on another goroutine, and on later values.
-func (s *Store) SweepIndex(useless func(value []byte) bool) {
-	s.index.sweep, s.changed = useless, true
-}
-
-// ClearIndex is a sweep of every value set so far, and far cheaper. Get can
-// return those values until the next save has applied.
-func (s *Store) ClearIndex() {
-	s.index.unsaved, s.index.clear, s.index.sweep, s.changed = changes{}, true, nil, true
-}
-
-// saveInto moves the unsaved changes into write.
-func (x *index) saveInto(write *Write) {
-	write.ClearIndex, write.SweepIndex = x.clear, x.sweep
-	if x.clear || len(x.unsaved.at) > 0 {
-		x.version++
-		write.Index = append(x.unsaved.latest(), x.versionEntry(x.version))
-	}
-	x.saving, x.unsaved, x.clear, x.sweep = x.unsaved, changes{}, false, nil
-}
-
-func (x *index) versionEntry(version uint64) IndexEntry {
-	return IndexEntry{Value: binary.AppendUvarint(nil, version)}
-}
-
-// recover finishes the index's part of the last save, which a crash may have
-// cut short. journal and cleared are that part.
-func (s *Store) recoverIndex(journal []byte, cleared bool) error {
+func (s *Store) Set(key IndexKey, value []byte) {
+	const roomyEntryBytes = 64
 	x := &s.index
-	found, err := s.backend.Lookup(IndexKey{})
-	if err != nil {
-		return err
+	if x.at == nil {
+		x.at = map[IndexKey]int{}
 	}
-	has := func(version uint64) bool {
-		return bytes.Equal(found, x.versionEntry(version).Value) || found == nil && version == 0
+	x.at[key], x.journal = len(x.journal), appendEntry(x.journal, key, value)
+	if len(x.at) >= s.limits.IndexChanges || len(x.journal) >= s.limits.IndexChanges*roomyEntryBytes {
+		s.flushJournal()
 	}
-	switch {
-	case has(x.version):
-		return nil
-	case !cleared && (len(journal) == 0 || !has(x.version-1)):
-		return fmt.Errorf("%w: the index belongs to another save", ErrDamaged)
+}
+
+// IndexLen returns at least the number of keys, and at most a few times that.
+func (s *Store) IndexLen() int { return len(s.index.at) + countOf(s.index.runs) }
+
+// SweepIndex has [Store.Upkeep] delete the values that useless picks. It does
+// nothing while an earlier sweep is under way.
+func (s *Store) SweepIndex(useless func(value []byte) bool) {
+	if x := &s.index; len(x.compactions) == 0 || x.compactions[0].useless == nil {
+		x.useless = useless
 	}
-	for len(journal) > 0 {
-		entry, size := readEntry(journal)
-		x.saving.put(entry.Key, entry.Value)
-		journal = journal[size:]
+}
+
+// ClearIndex deletes every key.
+func (s *Store) ClearIndex() {
+	for _, c := range s.index.compactions {
+		s.spendRun(c.output.run)
 	}
-	s.saving = true
-	s.submit(&Write{ClearIndex: cleared, Index: append(x.saving.latest(), x.versionEntry(x.version))})
-	s.inFlight[len(s.inFlight)-1].save = true
-	return nil
+	for _, r := range s.index.runs {
+		s.spendRun(r)
+	}
+	s.index, s.changed = index{}, true
+}
+
+// flushJournal turns the latest entries into a run.
+func (s *Store) flushJournal() {
+	x := &s.index
+	if len(x.at) == 0 {
+		return
+	}
+	// A word has the start of a key above, and its place in the journal below.
+	const placeBits = 32
+	entry := func(word uint64) []byte { return x.journal[uint32(word):] }
+	order := make([]uint64, 0, len(x.at))
+	for key, at := range x.at {
+		order = append(order, key.High>>placeBits<<placeBits|uint64(at))
+	}
+	sortWords(order, placeBits, func(a, b uint64) int { return readKey(entry(a)).compare(readKey(entry(b))) })
+
+	output := newRunBuilder(len(order))
+	for _, word := range order {
+		value, _ := readValue(entry(word))
+		s.extendRun(output, readKey(entry(word)), value)
+	}
+	x.runs = append(x.runs, s.finishRun(output))
+	x.journal = x.journal[:0]
+	clear(x.at)
 }

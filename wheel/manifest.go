@@ -13,7 +13,7 @@ const manifestID = 0
 
 // manifestVersion changes with any layout in this package. A store of another
 // version counts as damaged, and so is built again.
-const manifestVersion = 1
+const manifestVersion = 2
 
 // Changed notes that the owner's state, or a wheel, differs from the last save.
 func (s *Store) Changed() { s.changed = true }
@@ -21,15 +21,10 @@ func (s *Store) Changed() { s.changed = true }
 // WantsSave reports whether it is time for [Store.Save]. A save costs more the
 // more there is to list, so large stores save less often.
 func (s *Store) WantsSave(now int64) bool {
-	const spentLimit, longestJournalEntry = 128 << 20, 128
-	s.collect()
-	switch {
-	case s.saving || s.err != nil:
+	const spentLimit, chunksPerMs = 128 << 20, 10
+	if s.collect(); s.saving || s.err != nil {
 		return false
-	case len(s.index.unsaved.at) >= s.limits.IndexChanges, len(s.index.unsaved.journal) >= s.limits.IndexChanges*longestJournalEntry:
-		return true
 	}
-	const chunksPerMs = 10
 	rested := now < s.savedAt || now >= s.savedAt+s.saveRestMs+int64(len(s.held)/chunksPerMs)
 	return s.changed && (rested || s.spentBytes > spentLimit)
 }
@@ -46,28 +41,38 @@ func (s *Store) Save(state []byte, now int64) {
 	if s.err != nil {
 		return
 	}
+	s.flushJournal()
+	s.writeChunks(slices.Clone(s.held)...)
 	write := &Write{Delete: s.spent, DeleteBytes: s.spentBytes}
-	s.index.saveInto(write)
 
 	out := binary.AppendUvarint(nil, manifestVersion)
-	out = appendInts(out, int64(s.lastID), int64(s.index.version), int64(len(s.wheels)))
+	out = appendInts(out, int64(s.lastID), int64(len(s.wheels)), int64(len(s.index.runs)))
 	for _, w := range s.wheels {
 		out = w.appendTo(out)
 		write.KeptBytes += w.bytes
 	}
-	const restMs, bytesPerMs = 1000, 1000
-	s.saveRestMs = int64(restMs + (len(out)+len(state))/bytesPerMs)
-	out = appendBytes(out, state)
-	out = appendBytes(out, s.index.saving.journal)
-	write.KeptBytes += int64(len(out))
-	cleared := int64(0)
-	if write.ClearIndex {
-		cleared = 1
+	for _, r := range s.index.runs {
+		out = r.appendTo(out)
+		for _, b := range r.blocks {
+			write.KeptBytes += int64(b.size)
+		}
 	}
-	write.Put = []Blob{{ID: manifestID, Value: withChecksum(appendInts(out, cleared))}}
+	out = appendBytes(out, state)
+	write.KeptBytes += int64(len(out))
+	write.Put = []Blob{{ID: manifestID, Value: withChecksum(out)}}
+	s.submit(write)
 
-	s.submit(write, slices.Clone(s.held)...)
+	const restMs, bytesPerMs = 1000, 1000
+	s.saveRestMs = int64(restMs + len(out)/bytesPerMs)
 	s.spent, s.spentBytes, s.changed, s.saving, s.savedAt = nil, 0, false, true, now
+}
+
+func (r *run) appendTo(out []byte) []byte {
+	out = appendInts(out, int64(r.count), int64(r.filterBlob.id), int64(r.filterBlob.size), int64(len(r.blocks)))
+	for _, b := range r.blocks {
+		out = appendInts(out, int64(b.id), int64(b.size), int64(b.first.High), int64(b.first.Low), int64(b.buckets), int64(b.bucketShift))
+	}
+	return out
 }
 
 func (w *Wheel) appendTo(out []byte) []byte {
@@ -76,8 +81,8 @@ func (w *Wheel) appendTo(out []byte) []byte {
 		out = appendInts(out, s.level, s.start, int64(len(s.chunks)))
 		out = appendInts(out, s.counts...)
 		for _, c := range s.chunks {
-			out = appendInts(out, int64(c.id), c.head.Due-s.start, c.head.Rank, c.head.ID, c.lastDue-s.start,
-				c.lowID, int64(c.count), int64(c.size), int64(c.cursor))
+			out = appendInts(out, int64(c.id), int64(c.size), c.head.Due-s.start, c.head.Rank, c.head.ID, c.lastDue-s.start,
+				c.lowID, int64(c.count), int64(c.cursor))
 		}
 	}
 	return out
@@ -97,33 +102,34 @@ func Open(backend Backend, limits Limits) (*Store, []byte, error) {
 		unlisted[id] = true
 	}
 
-	var state, journal []byte
-	var cleared bool
+	var state []byte
 	if unlisted[manifestID] {
 		delete(unlisted, manifestID)
 		in, err := readManifest(backend)
 		if err != nil {
 			return nil, nil, err
 		}
-		s.lastID, s.index.version = uint64(in.int()), uint64(in.int())
-		for range in.int() {
+		s.lastID = uint64(in.int())
+		wheels, runs := in.int(), in.int()
+		for range wheels {
 			s.readWheel(in)
 		}
-		state, journal, cleared = bytes.Clone(in.bytes()), in.bytes(), in.int() == 1
-	}
-	for _, w := range s.wheels {
-		for _, c := range w.merge {
-			if !unlisted[c.id] {
-				return nil, nil, fmt.Errorf("%w: chunk %d is missing", ErrDamaged, c.id)
-			}
-			delete(unlisted, c.id)
+		for range runs {
+			s.readRun(in)
 		}
+		state = in.bytes()
+		for _, id := range in.listed {
+			if !unlisted[id] {
+				s.fail(fmt.Errorf("%w: blob %d is missing", ErrDamaged, id))
+			}
+			delete(unlisted, id)
+		}
+	}
+	if s.err != nil {
+		return nil, nil, s.err
 	}
 	// What is left was written after the save, or spent before it.
 	s.submit(&Write{Delete: slices.DeleteFunc(blobs, func(id uint64) bool { return !unlisted[id] })})
-	if err := s.recoverIndex(journal, cleared); err != nil {
-		return nil, nil, err
-	}
 	return s, state, nil
 }
 
@@ -164,10 +170,10 @@ func (s *Store) readWheel(in *reader) {
 		}
 		for range chunks {
 			c := &chunk{
-				id: uint64(in.int()), stage: stored,
+				blob:    in.blob(),
 				head:    Key{Due: slot.start + in.int(), Rank: in.int(), ID: in.int()},
 				lastDue: slot.start + in.int(), lowID: in.int(),
-				count: int(in.int()), size: int(in.int()), cursor: int(in.int()),
+				count: int(in.int()), cursor: int(in.int()),
 			}
 			slot.attach(c)
 			heap.Push(&w.merge, c)
@@ -178,6 +184,17 @@ func (s *Store) readWheel(in *reader) {
 			}
 		}
 	}
+}
+
+func (s *Store) readRun(in *reader) {
+	r := &run{count: int(in.int()), filterBlob: in.blob()}
+	s.view(&r.filterBlob, func(data []byte) { r.filter = bytes.Clone(data) })
+	for range in.int() {
+		r.blocks = append(r.blocks, &block{
+			blob: in.blob(), first: IndexKey{uint64(in.int()), uint64(in.int())}, buckets: int(in.int()), bucketShift: int(in.int()),
+		})
+	}
+	s.index.runs = append(s.index.runs, r)
 }
 
 func appendInts(out []byte, values ...int64) []byte {
@@ -192,7 +209,16 @@ func appendBytes(out, value []byte) []byte {
 }
 
 // reader trusts its input, which has passed a checksum.
-type reader struct{ rest []byte }
+type reader struct {
+	rest   []byte
+	listed []uint64 // the blobs so far
+}
+
+func (r *reader) blob() blob {
+	b := blob{id: uint64(r.int()), size: int(r.int()), stage: stored}
+	r.listed = append(r.listed, b.id)
+	return b
+}
 
 func (r *reader) int() int64 {
 	value, n := binary.Varint(r.rest)

@@ -2,9 +2,7 @@ package wheel
 
 import (
 	"cmp"
-	"encoding/binary"
 	"errors"
-	"hash/crc32"
 	"slices"
 )
 
@@ -23,13 +21,13 @@ type Limits struct {
 	BacklogBytes int
 	// WindowBytes is shared by the chunks that are being merged.
 	WindowBytes int
-	// IndexChanges is how many changed keys of the index call for a save.
+	// IndexChanges is how many changed keys the index gathers before it writes them.
 	IndexChanges int
 }
 
 // DefaultLimits returns limits that add up to about 80 MiB.
 func DefaultLimits() Limits {
-	return Limits{ChunkBytes: 256 << 10, GatherBytes: 32 << 20, BacklogBytes: 16 << 20, WindowBytes: 16 << 20, IndexChanges: 200_000}
+	return Limits{ChunkBytes: 256 << 10, GatherBytes: 32 << 20, BacklogBytes: 16 << 20, WindowBytes: 16 << 20, IndexChanges: 100_000}
 }
 
 // Backend keeps a store's bytes. [Disk] is the real one.
@@ -42,28 +40,20 @@ type Backend interface {
 	View(id uint64, read func(value []byte) error) error
 	// Blobs lists the blobs that exist.
 	Blobs() ([]uint64, error)
-	// Lookup returns a value of the index, or nil.
-	Lookup(key IndexKey) ([]byte, error)
 }
 
 // Write is a list of changes to a [Backend]. They apply in the order of the
-// fields, and a crash can come between any two blobs or keys.
+// fields, and a crash can come between any two blobs.
 type Write struct {
-	Put []Blob
-	// ClearIndex deletes every key.
-	ClearIndex bool
-	Index      []IndexEntry
-	Delete     []uint64
+	Put    []Blob
+	Delete []uint64
 	// DeleteBytes is about how much the deleted blobs held.
 	DeleteBytes int
 	// KeptBytes, unless 0, is about how much all blobs hold after this write.
 	KeptBytes int64
-	// SweepIndex, if set, says of a value whether it is of no more use. The
-	// backend may ask at any later time, from any goroutine.
-	SweepIndex func(value []byte) bool
 }
 
-// Blob is a chunk or the manifest.
+// Blob is a chunk, a part of the index, or the manifest.
 type Blob struct {
 	ID    uint64
 	Value []byte
@@ -77,7 +67,7 @@ type Store struct {
 
 	wheels []*Wheel
 	turn   int    // of Upkeep
-	lastID uint64 // of a wheel or a chunk
+	lastID uint64 // of a wheel or a blob
 	index  index
 
 	held         []*chunk // gathering or sealed
@@ -87,7 +77,6 @@ type Store struct {
 	submitted    uint64
 	inFlight     []flight
 
-	// A used-up chunk stays on disk until a save no longer lists it.
 	spent      []uint64
 	spentBytes int
 	changed    bool
@@ -96,14 +85,6 @@ type Store struct {
 	saveRestMs int64
 
 	sorter sorter
-}
-
-// flight is a write that may not have applied yet.
-type flight struct {
-	number uint64
-	chunks []*chunk
-	bytes  int
-	save   bool
 }
 
 // Err returns the store's first failure.
@@ -131,11 +112,13 @@ func (s *Store) addWheel(id uint64, live func(id int64) bool) *Wheel {
 	return w
 }
 
-// Full reports that the disk is behind. The store takes more all the same, so
-// its memory is bounded only if the owner waits.
-func (s *Store) Full() bool {
+// Full reports that the disk or the upkeep is behind. The store takes more all
+// the same, so its memory is bounded only if the owner waits.
+func (s *Store) Full() bool { return s.backlogged() || len(s.index.runs) > mostRuns }
+
+func (s *Store) backlogged() bool {
 	s.collect()
-	return s.backlogBytes > s.limits.BacklogBytes || len(s.index.unsaved.at) > 2*s.limits.IndexChanges
+	return s.backlogBytes > s.limits.BacklogBytes
 }
 
 func (s *Store) nextID() uint64 {
@@ -159,8 +142,7 @@ func (s *Store) release(c *chunk) {
 		s.unhold(c)
 	} else {
 		s.closeWindow(c)
-		s.spent = append(s.spent, c.id)
-		s.spentBytes += c.size
+		s.spend(&c.blob)
 	}
 	c.stage, c.pages, c.data = gone, nil, nil
 }
@@ -176,61 +158,21 @@ func (s *Store) relieve() {
 	for excess := s.heldBytes - s.limits.GatherBytes*7/8; excess > 0; count++ {
 		excess -= chunks[count].heldBytes
 	}
-	s.submit(&Write{}, chunks[:count]...)
+	s.writeChunks(chunks[:count]...)
 }
 
-// submit hands a write to the backend, with chunks ahead of its other blobs.
-func (s *Store) submit(write *Write, chunks ...*chunk) {
-	f := flight{chunks: chunks, save: len(write.Put) > 0}
-	blobs := make([]Blob, 0, len(chunks)+len(write.Put))
-	for _, c := range chunks {
+// writeChunks sends chunks that are held to the disk.
+func (s *Store) writeChunks(chunks ...*chunk) {
+	blobs := make([]*blob, len(chunks))
+	for i, c := range chunks {
 		s.seal(c)
 		s.unhold(c)
-		value := withChecksum(c.data)
-		c.stage, c.data, c.checked = writing, value[:c.size], false
+		blobs[i] = &c.blob
+	}
+	s.submit(&Write{}, blobs...)
+	for _, c := range chunks {
 		if s.isCrumb(c) {
 			c.slot.wheel.crumbs++
 		}
-		blobs = append(blobs, Blob{ID: c.id, Value: value})
-		f.bytes += cap(value)
 	}
-	write.Put = append(blobs, write.Put...)
-
-	s.submitted++
-	f.number = s.submitted
-	s.inFlight = append(s.inFlight, f)
-	s.backlogBytes += f.bytes
-	s.backend.Submit(write)
-}
-
-// collect frees the memory of what has reached the disk.
-func (s *Store) collect() {
-	applied, err := s.backend.Applied()
-	s.fail(err)
-	for len(s.inFlight) > 0 && s.inFlight[0].number <= applied {
-		f := s.inFlight[0]
-		s.inFlight = slices.Delete(s.inFlight, 0, 1)
-		s.backlogBytes -= f.bytes
-		for _, c := range f.chunks {
-			if c.stage == writing {
-				c.stage, c.data = stored, nil
-			}
-		}
-		if f.save {
-			s.saving, s.index.saving = false, changes{}
-		}
-	}
-}
-
-const checksumBytes = crc32.Size
-
-var castagnoli = crc32.MakeTable(crc32.Castagnoli)
-
-func withChecksum(data []byte) []byte {
-	return binary.BigEndian.AppendUint32(data, crc32.Checksum(data, castagnoli))
-}
-
-func intact(value []byte) bool {
-	end := len(value) - checksumBytes
-	return end >= 0 && binary.BigEndian.Uint32(value[end:]) == crc32.Checksum(value[:end], castagnoli)
 }

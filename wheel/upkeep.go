@@ -2,22 +2,24 @@ package wheel
 
 import "math"
 
-// Upkeep does one small step of cascading or tidying, about a chunk's worth,
-// and reports whether there was any to do. Call it until there is none, and
-// again about every second.
-func (s *Store) Upkeep(now int64) bool {
-	if s.Full() || s.err != nil {
+// Upkeep does one small step of cascading, tidying and compacting the index, and
+// reports whether there was any to do. Call it until there is none, and again
+// about every second.
+func (s *Store) Upkeep(now int64) (busy bool) {
+	if s.backlogged() || s.err != nil {
 		return false
 	}
+	busy = s.compact()
 	for range s.wheels {
 		s.turn = (s.turn + 1) % len(s.wheels)
 		if w := s.wheels[s.turn]; w.cascade(now) || w.tidy(now) {
-			s.changed = true
+			busy = true
 			s.relieve()
-			return true
+			break
 		}
 	}
-	return false
+	s.changed = s.changed || busy
+	return busy
 }
 
 // cascade files some chunks of a near slot again, at lower levels.

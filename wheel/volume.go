@@ -21,7 +21,7 @@ type Usage struct {
 
 // space returns the free bytes of dir's volume, and how many of them the store
 // leaves alone. Badger writes to sparse mapped files, where running out of space
-// is not an error but a fatal signal, and it compacts without asking.
+// is not an error but a fatal signal.
 func space(dir string) (free, reserve int64, err error) {
 	var volume syscall.Statfs_t
 	if err := syscall.Statfs(dir, &volume); err != nil {

@@ -47,7 +47,7 @@ func (w *Wheel) add(item Item, now int64) {
 	c := s.open
 	switch {
 	case c == nil:
-		c = &chunk{id: w.store.nextID(), head: item.Key, lowID: item.ID}
+		c = &chunk{blob: blob{id: w.store.nextID()}, head: item.Key, lowID: item.ID}
 		s.open = c
 		s.attach(c)
 		heap.Push(&w.merge, c)
@@ -62,7 +62,7 @@ func (w *Wheel) add(item Item, now int64) {
 	w.count++
 	w.bytes += int64(c.size - before)
 	if c.size >= w.store.limits.ChunkBytes {
-		w.store.submit(&Write{}, c)
+		w.store.writeChunks(c)
 	}
 }
 

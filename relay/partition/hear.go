@@ -202,8 +202,7 @@ func (t *Topic) applyWords() bool {
 }
 
 func (t *Topic) eachSuperseded(w *word, visit func(*Partition, holder)) {
-	holders, _ := t.ledger.holders(w.key)
-	for _, h := range holders {
+	for _, h := range t.ledger.holders(w.key) {
 		if p := t.ledger.byWheel[h.wheelID]; p.topic == t && w.supersedes(h, p) {
 			visit(p, h)
 		}

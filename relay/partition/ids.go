@@ -21,7 +21,7 @@ type holder struct {
 func indexKey(topicID [16]byte, id []byte) wheel.IndexKey {
 	var buffer [128]byte
 	sum := sha256.Sum256(append(append(buffer[:0], topicID[:]...), id...))
-	return wheel.IndexKey(sum[:])
+	return wheel.IndexKey{High: binary.BigEndian.Uint64(sum[:]), Low: binary.BigEndian.Uint64(sum[8:])}
 }
 
 func (h holder) appendTo(dst []byte) []byte {
@@ -53,13 +53,17 @@ func (p *Partition) indexLow() int64 {
 }
 
 // holders returns an id's holders until the next call.
-func (l *Ledger) holders(key wheel.IndexKey) (holders []holder, indexed bool) {
-	value := l.store.Get(key)
+func (l *Ledger) holders(key wheel.IndexKey) []holder {
+	value, _ := l.store.Get(key)
+	return l.holdersIn(value)
+}
+
+func (l *Ledger) holdersIn(value []byte) []holder {
 	l.found = slices.DeleteFunc(readHolders(l.found[:0], value), func(h holder) bool {
 		p := l.byWheel[h.wheelID]
 		return p == nil || h.offset < p.indexLow()
 	})
-	return l.found, value != nil
+	return l.found
 }
 
 func (p *Partition) holderIn(holders []holder) int {
@@ -71,7 +75,7 @@ func (p *Partition) holderIn(holders []holder) int {
 func (p *Partition) takeID(r *Reading, size int64) bool {
 	l := p.ledger
 	key := indexKey(p.TopicID, r.ID)
-	holders, indexed := l.holders(key)
+	holders := l.holders(key)
 	if at := p.holderIn(holders); at >= 0 {
 		last := holders[at]
 		switch {
@@ -93,9 +97,6 @@ func (p *Partition) takeID(r *Reading, size int64) bool {
 	}
 	l.store.Set(key, l.scratch)
 	p.LastIndexed = r.Offset
-	if !indexed {
-		l.indexed++
-	}
 	return true
 }
 
@@ -106,28 +107,14 @@ func (p *Partition) forgive(offset int64) {
 
 // tidyIndex has the store forget ids once most of its keys must be of no use.
 func (l *Ledger) tidyIndex() {
-	const worthClearing, worthSweeping = 10_000, 100_000
-	var mayCount int64
+	var mayCount int
 	for _, p := range l.partitions {
-		mayCount += max(0, p.LastIndexed+1-p.indexLow())
+		mayCount += int(max(0, p.LastIndexed+1-p.indexLow()))
 	}
-	switch {
-	case mayCount == 0 && l.indexed > worthClearing:
+	switch keys := l.store.IndexLen(); {
+	case mayCount == 0 && keys > 0:
 		l.store.ClearIndex()
-	case l.indexed > 2*mayCount+worthSweeping:
-		lows := make(map[uint64]int64, len(l.partitions))
-		var newest uint64
-		for _, p := range l.partitions {
-			lows[p.WheelID], newest = p.indexLow(), max(newest, p.WheelID)
-		}
-		l.store.SweepIndex(func(value []byte) bool {
-			return !slices.ContainsFunc(readHolders(nil, value), func(h holder) bool {
-				low, kept := lows[h.wheelID]
-				return h.wheelID > newest || kept && h.offset >= low
-			})
-		})
-	default:
-		return
+	case keys > 2*mayCount:
+		l.store.SweepIndex(func(value []byte) bool { return len(l.holdersIn(value)) == 0 })
 	}
-	l.indexed = mayCount
 }

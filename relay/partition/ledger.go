@@ -17,7 +17,6 @@ type Ledger struct {
 
 	partitions []*Partition
 	byWheel    map[uint64]*Partition
-	indexed    int64  // an estimate of the keys in the id index
 	ticks      uint64 // orders asks, answers and what is heard
 
 	scratch []byte
@@ -29,7 +28,6 @@ type Ledger struct {
 type savedLedger struct {
 	Version    int
 	Group      string
-	Indexed    int64
 	Partitions []state
 }
 
@@ -50,7 +48,6 @@ func Open(backend wheel.Backend, limits wheel.Limits, group string, newLineage f
 	if err := gob.NewDecoder(bytes.NewReader(data)).Decode(&saved); err != nil || saved.Version != savedVersion {
 		return nil, fmt.Errorf("%w: another release wrote it", wheel.ErrDamaged)
 	}
-	l.indexed = saved.Indexed
 	for _, state := range saved.Partitions {
 		p := &Partition{ledger: l, state: state}
 		p.wheel = store.Wheel(state.WheelID, p.isLive)
@@ -86,7 +83,7 @@ func (l *Ledger) Save(now int64) {
 		return
 	}
 	l.tidyIndex()
-	saved := savedLedger{Version: savedVersion, Group: l.group, Indexed: l.indexed}
+	saved := savedLedger{Version: savedVersion, Group: l.group}
 	for _, p := range l.partitions {
 		saved.Partitions = append(saved.Partitions, p.state)
 	}

@@ -169,7 +169,7 @@ func (b *planner) cancelOutdone() {
 	p := b.p
 	for i := range p.outdone {
 		w := &p.outdone[i]
-		holders, _ := p.ledger.holders(w.key)
+		holders := p.ledger.holders(w.key)
 		if at := p.holderIn(holders); at >= 0 && p.Pending.Has(holders[at].offset) && w.supersedes(holders[at], p) {
 			h := holders[at]
 			if !b.mayAppend() || !b.cancel(w.id, h.origin+1, h.offset) {

@@ -13,9 +13,8 @@ import (
 
 // Memory is a backend that takes every liberty that the interface allows.
 type Memory struct {
-	// Stored and Index are what a crash leaves. A test may damage them.
+	// Stored is what a crash leaves. A test may damage it.
 	Stored map[uint64][]byte
-	Index  map[wheel.IndexKey][]byte
 	// Late holds writes back until [Memory.Apply].
 	Late bool
 	// Failure, once set, stops all writes.
@@ -23,12 +22,11 @@ type Memory struct {
 
 	queue   []*wheel.Write
 	applied uint64
-	useless func(value []byte) bool
 }
 
 // NewMemory returns an empty backend that applies each write at once.
 func NewMemory() *Memory {
-	return &Memory{Stored: map[uint64][]byte{}, Index: map[wheel.IndexKey][]byte{}}
+	return &Memory{Stored: map[uint64][]byte{}}
 }
 
 // Submit implements [wheel.Backend].
@@ -49,17 +47,11 @@ func (m *Memory) Apply(count int) {
 	}
 }
 
-// Flush applies every write, and finishes the sweep of the index if there is one.
-func (m *Memory) Flush() {
-	m.Apply(len(m.queue))
-	if m.useless != nil {
-		maps.DeleteFunc(m.Index, func(key wheel.IndexKey, value []byte) bool { return key != wheel.IndexKey{} && m.useless(value) })
-		m.useless = nil
-	}
-}
+// Flush applies every write.
+func (m *Memory) Flush() { m.Apply(len(m.queue)) }
 
-// Crash returns what the next process finds. Of the changes to single blobs and
-// keys that are waiting, survivors says how many apply first.
+// Crash returns what the next process finds. Of the changes to single blobs
+// that are waiting, survivors says how many apply first.
 func (m *Memory) Crash(survivors func(waiting int) int) *Memory {
 	var changes []func()
 	for _, write := range m.queue {
@@ -68,24 +60,15 @@ func (m *Memory) Crash(survivors func(waiting int) int) *Memory {
 	for _, change := range changes[:survivors(len(changes))] {
 		change()
 	}
-	return &Memory{Stored: m.Stored, Index: m.Index, Late: m.Late}
+	return &Memory{Stored: m.Stored, Late: m.Late}
 }
 
 func (m *Memory) changes(write *wheel.Write) (changes []func()) {
 	for _, blob := range write.Put {
 		changes = append(changes, func() { m.Stored[blob.ID] = bytes.Clone(blob.Value) })
 	}
-	if write.ClearIndex {
-		changes = append(changes, func() { clear(m.Index); m.useless = nil })
-	}
-	for _, entry := range write.Index {
-		changes = append(changes, func() { m.Index[entry.Key] = bytes.Clone(entry.Value) })
-	}
 	for _, id := range write.Delete {
 		changes = append(changes, func() { delete(m.Stored, id) })
-	}
-	if write.SweepIndex != nil {
-		changes = append(changes, func() { m.useless = write.SweepIndex })
 	}
 	return changes
 }
@@ -106,9 +89,6 @@ func (m *Memory) View(id uint64, read func(value []byte) error) error {
 
 // Blobs implements [wheel.Backend].
 func (m *Memory) Blobs() ([]uint64, error) { return slices.Sorted(maps.Keys(m.Stored)), nil }
-
-// Lookup implements [wheel.Backend].
-func (m *Memory) Lookup(key wheel.IndexKey) ([]byte, error) { return m.Index[key], nil }
 
 // Bytes returns the size of the stored blobs.
 func (m *Memory) Bytes() (total int) {

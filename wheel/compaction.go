@@ -1,0 +1,129 @@
+package wheel
+
+import "slices"
+
+// mostRuns is how many runs the index may have before the store is full.
+const mostRuns = 40
+
+// compaction merges neighbouring runs of the index into one, a step at a time.
+// They serve lookups until it ends, so a crash costs only the work.
+type compaction struct {
+	inputs  []*run
+	cursors []runCursor
+	output  *runBuilder
+	// useless is set only if the inputs start with the oldest run. Otherwise to
+	// drop a value would bring an older one back.
+	useless func(value []byte) bool
+}
+
+// runCursor is what is left of a run: entries, then blocks.
+type runCursor struct {
+	entries, buffer []byte
+	blocks          []*block
+}
+
+// compact does a step of compaction, and reports whether there was any to do.
+// The newest runs go first: they are small, and more keep coming.
+func (s *Store) compact() bool {
+	x := &s.index
+	if inputs := x.crowded(); len(inputs) > 0 {
+		x.startCompaction(inputs, nil)
+	} else if x.useless != nil && len(x.compactions) == 0 {
+		if s.flushJournal(); len(x.runs) > 0 {
+			x.startCompaction(x.runs, x.useless)
+		}
+		x.useless = nil
+	}
+	if len(x.compactions) == 0 {
+		return false
+	}
+	c := x.compactions[len(x.compactions)-1]
+	if s.mergeSome(c) || s.err != nil {
+		return true
+	}
+
+	var output []*run
+	if c.output.count > 0 {
+		output = append(output, s.finishRun(c.output))
+	}
+	at := slices.Index(x.runs, c.inputs[0])
+	x.runs = slices.Replace(x.runs, at, at+len(c.inputs), output...)
+	x.compactions = slices.Delete(x.compactions, len(x.compactions)-1, len(x.compactions))
+	for _, r := range c.inputs {
+		s.spendRun(r)
+	}
+	return true
+}
+
+// crowded returns the newest runs, if they are worth merging: from the oldest one
+// that those after it outweigh three times. An entry is thus written again once
+// for each fourfold growth of the index.
+func (x *index) crowded() []*run {
+	free := x.runs
+	if len(x.compactions) > 0 {
+		busy := x.compactions[len(x.compactions)-1].inputs
+		free = free[slices.Index(free, busy[0])+len(busy):]
+	}
+	newer := countOf(free)
+	for i, r := range free {
+		if newer -= r.count; newer >= 3*r.count {
+			return free[i:]
+		}
+	}
+	if len(free) > mostRuns/2 { // each a little smaller than the last
+		return free[mostRuns/4:]
+	}
+	return nil
+}
+
+func (x *index) startCompaction(inputs []*run, useless func(value []byte) bool) {
+	c := &compaction{inputs: slices.Clone(inputs), output: newRunBuilder(countOf(inputs)), useless: useless}
+	for _, r := range inputs {
+		c.cursors = append(c.cursors, runCursor{blocks: r.blocks})
+	}
+	x.compactions = append(x.compactions, c)
+}
+
+// mergeSome merges about a chunk's worth, and reports whether there may be more.
+func (s *Store) mergeSome(c *compaction) bool {
+	for budget := s.limits.ChunkBytes; budget > 0; {
+		var least IndexKey
+		var newest *runCursor
+		for i := range c.cursors {
+			cursor := &c.cursors[i]
+			if len(cursor.entries) == 0 && !s.refill(cursor) {
+				continue
+			}
+			switch key := readKey(cursor.entries); {
+			case newest == nil || key.compare(least) < 0:
+				least, newest = key, cursor
+			case key == least:
+				_, newest.entries = readValue(newest.entries)
+				newest = cursor
+			}
+		}
+		if newest == nil {
+			return false
+		}
+		var value []byte
+		if value, newest.entries = readValue(newest.entries); c.useless == nil || !c.useless(value) {
+			s.extendRun(c.output, least, value)
+		}
+		budget -= indexKeyBytes + len(value)
+	}
+	return true
+}
+
+// refill moves a cursor to its next block, and reports whether there is one.
+func (s *Store) refill(cursor *runCursor) bool {
+	if len(cursor.blocks) == 0 {
+		return false
+	}
+	b := cursor.blocks[0]
+	s.view(&b.blob, func(data []byte) {
+		cursor.buffer = append(cursor.buffer[:0], b.entries(data)...)
+		cursor.entries = cursor.buffer
+	})
+	cursor.blocks = cursor.blocks[1:]
+	return len(cursor.entries) > 0
+}

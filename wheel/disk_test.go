@@ -1,0 +1,116 @@
+package wheel_test
+
+import (
+	"bytes"
+	"errors"
+	"math/rand/v2"
+	"os"
+	"path/filepath"
+	"slices"
+	"testing"
+	"time"
+
+	"example.com/kdelay/wheel"
+)
+
+func openDisk(t *testing.T, dir string) *wheel.Disk {
+	t.Helper()
+	disk, err := wheel.OpenDisk(dir)
+	if err != nil {
+		t.Fatal(err)
+	}
+	return disk
+}
+
+func closeDisk(t *testing.T, disk *wheel.Disk) {
+	t.Helper()
+	if err := disk.Close(); err != nil {
+		t.Fatal(err)
+	}
+}
+
+func await(t *testing.T, what string, done func() bool) {
+	t.Helper()
+	for giveUp := time.Now().Add(2 * time.Minute); !done(); time.Sleep(5 * time.Millisecond) {
+		if time.Now().After(giveUp) {
+			t.Fatal("gave up waiting until", what)
+		}
+	}
+}
+
+func TestBadgerAgreesWithASortedListAcrossReopening(t *testing.T) {
+	const rounds, perRound = 12, 3000
+	dir, random, now := t.TempDir(), rand.New(rand.NewPCG(1, 2)), int64(epochMs)
+	var list []wheel.Item
+	var wheelID uint64
+	for round := range int64(rounds) {
+		disk := openDisk(t, dir)
+		store, state := openStore(t, disk, smallLimits())
+		w := store.Wheel(wheelID, everything)
+		if round == 0 {
+			w = store.NewWheel(everything)
+		} else if value, _ := store.Get(keyNumber(1)); !bytes.Equal(state, []byte{byte(round - 1)}) || !bytes.Equal(value, state) {
+			t.Fatalf("round %d found the state %v and the value %v", round, state, value)
+		}
+
+		for n := range int64(perRound) {
+			size := random.IntN(300)
+			if round == 1 && n == 0 {
+				size = 20 << 20 // more than one value of Badger's
+			}
+			item := itemDue(now+1+random.Int64N(min(int64(1)<<random.IntN(43), centuryMs)), round*perRound+n, size)
+			list = append(list, item)
+			w.Add(item, now)
+		}
+		slices.SortFunc(list, func(a, b wheel.Item) int { return a.Compare(b.Key) })
+		leaving := len(list) / 2
+		if round == rounds-1 {
+			leaving = len(list)
+		}
+		for _, want := range list[:leaving] {
+			now = want.Due
+			store.Upkeep(now)
+			if got, _ := w.Pop(); !sameItem(got, want) {
+				t.Fatalf("round %d popped %v, want %v (%v)", round, got.Key, want.Key, store.Err())
+			}
+		}
+		list, wheelID = list[leaving:], w.ID()
+		store.Set(keyNumber(1), []byte{byte(round)})
+		store.Save([]byte{byte(round)}, now)
+		closeDisk(t, disk)
+	}
+}
+
+func TestDiskSpaceComesBackAfterADrain(t *testing.T) {
+	const count, payloadBytes = 200, 1 << 20
+	disk := openDisk(t, t.TempDir())
+	defer closeDisk(t, disk)
+	store, _ := openStore(t, disk, wheel.DefaultLimits())
+	w := store.NewWheel(everything)
+	for id := range int64(count) {
+		w.Add(itemDue(epochMs+id, id, payloadBytes), epochMs)
+		await(t, "the disk catches up", func() bool { return !store.Full() })
+	}
+	store.Save(nil, epochMs)
+	await(t, "the save is written", func() bool { return !store.Saving() })
+	if used := disk.Usage().Bytes; used < count*payloadBytes {
+		t.Fatalf("the store says that it takes only %d bytes", used)
+	}
+
+	for range count {
+		w.Pop()
+	}
+	store.Save(nil, epochMs)
+	await(t, "the space is back", func() bool { return disk.Usage().Bytes < count*payloadBytes/4 })
+}
+
+func TestAStoreThatWasOpenWhenTheMachineStoppedIsNotTrusted(t *testing.T) {
+	dir := t.TempDir()
+	closeDisk(t, openDisk(t, dir))
+	if err := os.WriteFile(filepath.Join(dir, "open"), []byte("an earlier boot"), 0o600); err != nil {
+		t.Fatal(err)
+	}
+	if _, err := wheel.OpenDisk(dir); !errors.Is(err, wheel.ErrDamaged) {
+		t.Errorf("opening it gave %v", err)
+	}
+}

@@ -1,0 +1,203 @@
+package wheel_test
+
+import (
+	"bytes"
+	"errors"
+	"math/rand/v2"
+	"runtime"
+	"testing"
+
+	"example.com/kdelay/wheel"
+	"example.com/kdelay/wheel/wheeltest"
+)
+
+func everything(int64) bool { return true }
+
+func openStore(t *testing.T, backend wheel.Backend, limits wheel.Limits) (*wheel.Store, []byte) {
+	t.Helper()
+	store, state, err := wheel.Open(backend, limits)
+	if err != nil {
+		t.Fatal(err)
+	}
+	return store, state
+}
+
+func smallLimits() wheel.Limits {
+	return wheel.Limits{ChunkBytes: 16 << 10, GatherBytes: 256 << 10, BacklogBytes: 1 << 20, WindowBytes: 1 << 20, IndexChanges: 1000}
+}
+
+func itemDue(due, id int64, payloadBytes int) wheel.Item {
+	return wheel.Item{Key: wheel.Key{Due: due, Rank: id, ID: id}, Payload: bytes.Repeat([]byte{byte(id)}, payloadBytes)}
+}
+
+// finishUpkeep leaves a store on a backend that applies at once with nothing to do.
+func finishUpkeep(store *wheel.Store, now int64) {
+	for store.Upkeep(now) {
+		continue
+	}
+	store.Save(nil, now)
+}
+
+func liveHeap() int {
+	var stats runtime.MemStats
+	runtime.GC()
+	runtime.ReadMemStats(&stats)
+	return int(stats.HeapAlloc)
+}
+
+func TestItemsCascadeThroughEveryLevelAheadOfTheirTime(t *testing.T) {
+	const due = epochMs + centuryMs
+	store, _ := openStore(t, wheeltest.NewMemory(), smallLimits())
+	w := store.NewWheel(everything)
+	w.Add(itemDue(due, 1, 10), epochMs)
+	w.Add(itemDue(due-2000, 2, 10), epochMs) // or the chunk would be a peak, and skip the levels
+
+	widths := map[int64]bool{}
+	var widthMs int64
+	for aheadMs := int64(centuryMs); aheadMs > 10_000; aheadMs /= 2 {
+		finishUpkeep(store, due-aheadMs)
+		w.Spread(due+1, func(_, width, _ int64) { widthMs, widths[width] = width, true })
+	}
+	// A forecast is a level finer than its slot, so levels 0 and 1 look alike.
+	if len(widths) != 5 || widthMs != 1024 {
+		t.Errorf("the item's time was known to within %v ms, and last to within %d", widths, widthMs)
+	}
+}
+
+func TestAPeakInOneMillisecondStreamsInBoundedMemory(t *testing.T) {
+	const count, payloadBytes, mostHeap = 300_000, 200, 6 << 20
+	backend := wheeltest.NewMemory()
+	store, _ := openStore(t, backend, smallLimits())
+	w := store.NewWheel(everything)
+	before := liveHeap()
+	// Shuffled ranks make every chunk take part in the merge from start to end.
+	for _, id := range rand.New(rand.NewPCG(1, 1)).Perm(count) {
+		w.Add(itemDue(epochMs+3_600_000, int64(id), payloadBytes), epochMs)
+		if store.Full() {
+			t.Fatal("the store is full, though its disk keeps up")
+		}
+	}
+	for id := range int64(count) {
+		if item, ok := w.Pop(); !ok || item.ID != id {
+			t.Fatalf("popped %v (%t), want id %d", item.Key, ok, id)
+		}
+		if id%(count/4) != 0 {
+			continue
+		}
+		// The allocator rounds the backend's own blobs up by as much as an eighth.
+		if used := liveHeap() - before - backend.Bytes()*9/8; used > mostHeap {
+			t.Fatalf("after %d items the store holds %d bytes", id, used)
+		}
+	}
+}
+
+func TestTheDiskFollowsWhatIsLive(t *testing.T) {
+	const count, payloadBytes = 20_000, 200
+	backend := wheeltest.NewMemory()
+	store, _ := openStore(t, backend, smallLimits())
+	w := store.NewWheel(func(id int64) bool { return id%10 == 0 })
+	for id := range int64(count) {
+		if w.Add(itemDue(epochMs+86_400_000+id*1000, id, payloadBytes), epochMs); id%10 != 0 {
+			w.Discard(payloadBytes)
+		}
+	}
+	finishUpkeep(store, epochMs)
+	if live := count / 10 * payloadBytes; backend.Bytes() > live*5/4 {
+		t.Errorf("%d bytes are stored for %d live ones", backend.Bytes(), live)
+	}
+}
+
+func TestATrickleDoesNotLeaveAChunkForEachSave(t *testing.T) {
+	const saves = 2000
+	backend := wheeltest.NewMemory()
+	store, _ := openStore(t, backend, smallLimits())
+	w := store.NewWheel(everything)
+	for id := range int64(saves) {
+		w.Add(itemDue(epochMs+centuryMs, id, 20), epochMs+id*1000)
+		finishUpkeep(store, epochMs+id*1000)
+	}
+	if len(backend.Stored) > saves/20 {
+		t.Errorf("%d saves left %d blobs", saves, len(backend.Stored))
+	}
+}
+
+func TestTheIndexFollowsItsKeysAndNotItsChanges(t *testing.T) {
+	const keys, changes = 3000, 200_000
+	backend := wheeltest.NewMemory()
+	store, _ := openStore(t, backend, smallLimits())
+	for n := range uint64(changes) {
+		store.Set(keyNumber(n%keys), make([]byte, 1+n%2))
+		store.Upkeep(epochMs)
+	}
+	if finishUpkeep(store, epochMs); store.IndexLen() > 5*keys {
+		t.Errorf("the index has %d entries for %d keys", store.IndexLen(), keys)
+	}
+	store.SweepIndex(isOdd)
+	if finishUpkeep(store, epochMs); store.IndexLen() != keys/2 || backend.Bytes() > keys/2*30 {
+		t.Errorf("a sweep left %d entries in %d bytes, want %d entries", store.IndexLen(), backend.Bytes(), keys/2)
+	}
+}
+
+func TestAStoreIsFullUntilTheDiskAndTheUpkeepCatchUp(t *testing.T) {
+	backend := wheeltest.NewMemory()
+	backend.Late = true
+	store, _ := openStore(t, backend, smallLimits())
+	w := store.NewWheel(everything)
+	for id := range int64(10_000) {
+		w.Add(itemDue(epochMs, id, 200), epochMs)
+	}
+	if !store.Full() {
+		t.Error("2 MB wait for the disk, and the store is not full")
+	}
+	if backend.Flush(); store.Full() {
+		t.Error("all is written, and the store is still full")
+	}
+
+	backend.Late = false
+	for n := range uint64(50 * smallLimits().IndexChanges) {
+		store.Set(keyNumber(n), nil)
+	}
+	if !store.Full() {
+		t.Error("a lookup has 50 runs to search, and the store is not full")
+	}
+	if finishUpkeep(store, epochMs); store.Full() {
+		t.Error("the index is compacted, and the store is still full")
+	}
+}
+
+func TestDamageToAnyBlobIsFound(t *testing.T) {
+	const count = 1500
+	for name, damage := range map[string]func(stored map[uint64][]byte, id uint64){
+		"a flipped bit": func(stored map[uint64][]byte, id uint64) { stored[id][len(stored[id])/2] ^= 1 },
+		"a lost end":    func(stored map[uint64][]byte, id uint64) { stored[id] = stored[id][:len(stored[id])/2] },
+	} {
+		build := func() (*wheeltest.Memory, uint64) {
+			backend := wheeltest.NewMemory()
+			store, _ := openStore(t, backend, smallLimits())
+			w := store.NewWheel(everything)
+			for id := range int64(count) {
+				w.Add(itemDue(epochMs+id*10, id, 50), epochMs)
+				store.Set(keyNumber(uint64(id)), []byte("value"))
+			}
+			store.Save(nil, epochMs)
+			return backend, w.ID()
+		}
+		sound, _ := build()
+		for id := range sound.Stored {
+			backend, wheelID := build()
+			damage(backend.Stored, id)
+			store, _, err := wheel.Open(backend, smallLimits())
+			if err == nil {
+				w := store.Wheel(wheelID, everything)
+				for n := range uint64(count) {
+					w.Pop()
+					store.Get(keyNumber(n))
+				}
+				err = store.Err()
+			}
+			if !errors.Is(err, wheel.ErrDamaged) {
+				t.Errorf("%s in blob %d gave %v", name, id, err)
+			}
+		}
+	}
+}
