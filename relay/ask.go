@@ -38,8 +38,9 @@ func newAsker(connect []kgo.Opt) (asker, error) {
 }
 
 // expectedBy returns the time by which a prompt answer to the latest request comes.
-func (a *asker) expectedBy() (by time.Time) {
-	const prompt = 2 * time.Millisecond
+// The longer that a transaction takes, the longer an answer is worth waiting for.
+func (a *asker) expectedBy(transaction time.Duration) (by time.Time) {
+	prompt := max(2*time.Millisecond, transaction/4)
 	for _, sent := range a.sentAt {
 		if sent.Add(prompt).After(by) {
 			by = sent.Add(prompt)

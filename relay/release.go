@@ -98,7 +98,7 @@ func (l *loop) release() (wakeAt int64) {
 		}
 	}
 
-	if expected := l.asker.expectedBy(); len(due) > 0 && time.Now().Before(expected) {
+	if expected := l.asker.expectedBy(r.lastTook); len(due) > 0 && time.Now().Before(expected) {
 		return expected.UnixMilli() + 1 // what the answer clears should not miss this transaction
 	}
 	// Bytes can run out before every partition has had its turn.
@@ -144,6 +144,7 @@ func (l *loop) commitLastCheckpoints() {
 // are due share it evenly. Those that are idle join only to move their checkpoints.
 func (l *loop) transact(due, idle []*claim) (wrote bool) {
 	began := time.Now()
+	transaction := l.writers.Begin(l.catalog)
 	var parts []writer.Part
 	var claims []*claim
 	writes, bytes := transactionWrites, transactionBytes
@@ -162,6 +163,9 @@ func (l *loop) transact(due, idle []*claim) (wrote bool) {
 		}
 		now := nowMs()
 		batch := c.Plan(now, limit, &outlet{loop: l, topic: c.topic, now: now, spin: l.releaser.committed})
+		if l.store.ledger.Err() != nil {
+			break // a failed store can make a partition look empty
+		}
 		if batch == nil {
 			continue
 		}
@@ -170,14 +174,13 @@ func (l *loop) transact(due, idle []*claim) (wrote bool) {
 		}
 		writes, bytes = writes-len(batch.Writes), bytes-batch.Bytes
 		parts, claims = append(parts, writer.Part{Topic: c.place.Topic, Batch: batch}), append(claims, c)
+		transaction.Add(parts[len(parts)-1])
 	}
-	// A failed store can make a partition look empty.
-	if len(parts) == 0 || l.store.ledger.Err() != nil {
+	if len(parts) == 0 {
 		return false
 	}
 
-	outcome := l.writers.Write(parts, l.catalog)
-	l.conclude(outcome, parts, claims)
+	l.conclude(transaction.End(), parts, claims)
 	r := &l.releaser
 	r.lastEnded, r.lastTook = time.Now(), time.Since(began)
 	r.notBefore = r.lastEnded.Add(transactionGap - r.lastTook/16 + time.Duration(min(r.failures*r.failures, 50))*10*time.Millisecond)

@@ -197,7 +197,7 @@ func (b *bench) warmUp(ctx context.Context) {
 		}
 		return k.copy(ctx, t)
 	}
-	for _, body := range []func(context.Context, *trial) error{bulk, floorLateness, relayLateness} {
+	for _, body := range []func(context.Context, *trial) error{bulk, relayDrain, floorLateness, relayLateness} {
 		if _, err := warm.try(ctx, "", body); err != nil {
 			b.fail(err, "warm-up")
 		}

@@ -1,8 +1,10 @@
 package partition
 
 import (
+	"cmp"
 	"maps"
 	"slices"
+	"weak"
 
 	"github.com/twmb/franz-go/pkg/kgo"
 
@@ -59,7 +61,7 @@ type writeID struct {
 }
 
 // Batch is one partition's part in a transaction. Its records are out of the
-// partition until it ends.
+// partition until it ends, and then it is of no more use.
 type Batch struct {
 	Partition *Partition
 	Writes    []Write
@@ -69,6 +71,7 @@ type Batch struct {
 	// Bytes and Deliveries are what it has used of its [Limit].
 	Bytes, Deliveries int
 
+	arena
 	popped     []wheel.Item
 	settled    []settled
 	deadBytes  int64 // of settled records that are still in the wheel
@@ -85,6 +88,19 @@ type settled struct {
 	named  bool
 }
 
+// newBatch reuses the memory of the last batch that was committed, unless the
+// garbage collector has taken it. So a peak allocates little, and leaves nothing.
+func (p *Partition) newBatch(now int64) *Batch {
+	b := cmp.Or(p.spare.Value(), new(Batch))
+	p.spare = weak.Pointer[Batch]{}
+	*b = Batch{
+		Partition: p, Next: p.Checkpoint, carrying: p.carrying, now: now,
+		Writes: emptied(b.Writes), popped: emptied(b.popped), settled: b.settled[:0],
+		arena: arena{emptied(b.records), emptied(b.headers), b.text[:0]},
+	}
+	return b
+}
+
 // Appended notes the offset that Kafka gave to an append.
 func (b *Batch) Appended(offset int64) { b.Next.Wrote = max(b.Next.Wrote, offset+1) }
 
@@ -96,7 +112,7 @@ func (b *Batch) Commit() (resume bool) {
 	p.topic.Superseded.Replaced += b.superseded.Replaced
 	p.outdone = slices.Delete(p.outdone, 0, b.outdone)
 	maps.DeleteFunc(p.rejections, func(w writeID, _ string) bool { return !p.Pending.Has(w.Source) })
-	p.uncommitted = false
+	p.uncommitted, p.spare = false, weak.Make(b)
 	b.apply()
 	if b.rebuilds {
 		p.Release()

@@ -2,6 +2,7 @@ package partition
 
 import (
 	"math"
+	"weak"
 
 	"github.com/twmb/franz-go/pkg/kgo"
 
@@ -38,6 +39,7 @@ type Partition struct {
 	lent offsets.Set
 
 	doubt *Batch // the last batch, if its outcome is unknown
+	spare weak.Pointer[Batch]
 }
 
 // state is the part of a partition that is saved with its wheel.

@@ -28,8 +28,8 @@ type planner struct {
 	// due from this time on, so none of those may follow it in the batch.
 	timedFrom int64
 
-	record kgo.Record // the one at hand
-	arena
+	record            kgo.Record // the one at hand
+	lastDue, lastSent stamp
 }
 
 // How long a partition waits after a refusal, and after using up its rate.
@@ -98,8 +98,7 @@ func (p *Partition) Plan(now int64, limit Limit, outlet Outlet) *Batch {
 		return nil
 	}
 	b := &planner{
-		Batch: &Batch{Partition: p, Next: p.Checkpoint, carrying: p.carrying, now: now},
-		p:     p, limit: limit, outlet: outlet, timedFrom: Never,
+		Batch: p.newBatch(now), p: p, limit: limit, outlet: outlet, timedFrom: Never,
 	}
 	defer func() { p.lent = offsets.Set{} }()
 	if p.Rescuing() {

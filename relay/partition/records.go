@@ -11,41 +11,39 @@ import (
 	"example.com/kdelay/relay/header"
 )
 
-// arena hands out the parts of a batch's records from a few large allocations,
-// which grow with the batch.
+// arena hands out the parts of a batch's records from a few large allocations.
+// When one is used up, it is left to its records and a larger one takes its place.
 type arena struct {
 	records []kgo.Record
 	headers []kgo.RecordHeader
 	text    []byte
-	made    int
 }
 
-func (a *arena) step() int { return min(max(a.made, 4), 512) }
+// carve returns the next n elements of slab.
+func carve[T any](slab *[]T, n int) []T {
+	if cap(*slab)-len(*slab) < n {
+		*slab = make([]T, 0, 2*cap(*slab)+4*n)
+	}
+	start := len(*slab)
+	*slab = (*slab)[:start+n]
+	return (*slab)[start : start+n : start+n]
+}
+
+// emptied returns a slab to be used again, which keeps nothing else alive.
+func emptied[T any](slab []T) []T {
+	clear(slab)
+	return slab[:0]
+}
 
 // newRecord returns an empty record with room for this many headers.
 func (a *arena) newRecord(headers int) *kgo.Record {
-	if len(a.records) == 0 {
-		a.records = make([]kgo.Record, a.step())
-	}
-	if len(a.headers) < headers {
-		a.headers = make([]kgo.RecordHeader, headers+min(headers, 8)*a.step())
-	}
-	record := &a.records[0]
-	record.Headers = a.headers[:0:headers]
-	a.records, a.headers = a.records[1:], a.headers[headers:]
-	a.made++
+	record := &carve(&a.records, 1)[0]
+	record.Headers = carve(&a.headers, headers)[:0]
 	return record
 }
 
 // keep returns a copy of a short value.
-func (a *arena) keep(value []byte) []byte {
-	if cap(a.text)-len(a.text) < len(value) {
-		a.text = make([]byte, 0, len(value)+80*a.step())
-	}
-	start := len(a.text)
-	a.text = append(a.text, value...)
-	return a.text[start:len(a.text):len(a.text)]
-}
+func (a *arena) keep(value []byte) []byte { return append(carve(&a.text, len(value))[:0], value...) }
 
 // derive returns a record with the key and the value of the one at hand, those
 // of its headers that have one of the roles, and room for more.
@@ -68,9 +66,18 @@ func (b *planner) source(r *Reading) kgo.RecordHeader {
 	return kgo.RecordHeader{Key: header.NameSource, Value: b.keep(strconv.AppendInt(value, r.Source, 10))}
 }
 
-func (b *planner) timeHeader(name string, ms int64) kgo.RecordHeader {
-	var buffer [32]byte
-	return kgo.RecordHeader{Key: name, Value: b.keep(header.AppendTime(buffer[:0], ms))}
+// stamp is a time as a header's value. Neighbours in a batch often share theirs.
+type stamp struct {
+	ms   int64
+	text []byte
+}
+
+func (b *planner) timeHeader(name string, last *stamp, ms int64) kgo.RecordHeader {
+	if last.text == nil || last.ms != ms {
+		var buffer [32]byte
+		*last = stamp{ms, b.keep(header.AppendTime(buffer[:0], ms))}
+	}
+	return kgo.RecordHeader{Key: name, Value: last.text}
 }
 
 func (b *planner) delivery(r *Reading) *kgo.Record {
@@ -80,7 +87,7 @@ func (b *planner) delivery(r *Reading) *kgo.Record {
 	if r.ID != nil {
 		record.Headers = append(record.Headers, kgo.RecordHeader{Key: header.NameSourceID, Value: r.ID})
 	}
-	record.Headers = append(record.Headers, b.timeHeader(header.NameDue, r.Due), b.timeHeader(header.NameSent, r.Sent))
+	record.Headers = append(record.Headers, b.timeHeader(header.NameDue, &b.lastDue, r.Due), b.timeHeader(header.NameSent, &b.lastSent, r.Sent))
 	return record
 }
 

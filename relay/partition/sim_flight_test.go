@@ -49,7 +49,7 @@ func (r *relay) plan() bool {
 		more = more || wake <= f.clock
 		if b := p.Plan(f.clock, limit, &w.outlet); b != nil {
 			w.judgePlan(b, limit, wake-f.clock)
-			f.parts = append(f.parts, &part{batch: b, log: l, writes: slices.Clone(b.Writes)})
+			f.parts = append(f.parts, &part{batch: b, log: l, writes: cloneWrites(b.Writes)})
 			r.tellPlan(b)
 		}
 	}
@@ -62,6 +62,20 @@ func (r *relay) plan() bool {
 	f.txn, r.flight = &transaction{open: true, flight: f}, f
 	w.activity++
 	return true
+}
+
+// cloneWrites does what the network does. The next batch reuses this one's memory.
+func cloneWrites(writes []partition.Write) []partition.Write {
+	writes = slices.Clone(writes)
+	for i := range writes {
+		record := *writes[i].Record
+		record.Headers = slices.Clone(record.Headers)
+		for j := range record.Headers {
+			record.Headers[j].Value = slices.Clone(record.Headers[j].Value)
+		}
+		writes[i].Record = &record
+	}
+	return writes
 }
 
 func (r *relay) tellPlan(b *partition.Batch) {

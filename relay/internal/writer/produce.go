@@ -19,6 +19,10 @@ var ErrHung = errors.New("a write was not acknowledged in time")
 // batchOverhead is the size of a record batch with no records.
 const batchOverhead = 61
 
+// roundBytes bounds what is sent at once. Larger requests cost more by the byte,
+// here and in the broker, as their buffers fit no cache and are seldom reused.
+const roundBytes = 2 << 20
+
 // Failure is a partition that did not take all that was written to it.
 type Failure struct {
 	catalog.Place
@@ -65,8 +69,8 @@ func (w *writer) produce(parts []Part, topics *catalog.Catalog) []Failure {
 			return nil
 		}
 		w.codec.squeeze.Store(false)
-		for i := range queues {
-			queues[i] = w.fill(queues[i], lanes, topics)
+		for i, room := 0, roundBytes; i < len(queues) && room > 0; i++ {
+			queues[i] = w.fill(queues[i], &room, lanes, topics)
 		}
 		if failures := w.flush(lanes); len(failures) > 0 {
 			return failures
@@ -75,7 +79,7 @@ func (w *writer) produce(parts []Part, topics *catalog.Catalog) []Failure {
 }
 
 // fill buffers writes until one must wait for the next round, and returns the rest.
-func (w *writer) fill(writes []partition.Write, lanes map[catalog.Place]*lane, topics *catalog.Catalog) []partition.Write {
+func (w *writer) fill(writes []partition.Write, room *int, lanes map[catalog.Place]*lane, topics *catalog.Catalog) []partition.Write {
 	var l *lane
 	for i := range writes {
 		record := writes[i].Record
@@ -86,13 +90,14 @@ func (w *writer) fill(writes []partition.Write, lanes map[catalog.Place]*lane, t
 			}
 		}
 		size := partition.SizeOf(record)
-		if l.used > 0 && l.used+size > l.limit {
+		if *room <= 0 || l.used > 0 && l.used+size > l.limit {
 			return writes[i:]
 		}
 		if size > l.limit {
 			w.codec.squeeze.Store(true)
 		}
 		l.used += size
+		*room -= size
 		l.sent++
 		w.client.Produce(context.Background(), record, l.promise)
 	}

@@ -67,7 +67,7 @@ func (w *writer) close() {
 	w.client.Close()
 }
 
-// codec compresses quickly, or well when a record would not fit otherwise.
+// codec compresses quickly where that pays, or well when a record would not fit otherwise.
 type codec struct{ squeeze atomic.Bool }
 
 var quick, thorough = mustCompressor(kgo.SnappyCompression()), mustCompressor(kgo.ZstdCompression())
@@ -84,6 +84,18 @@ func (c *codec) Compress(dst *bytes.Buffer, src []byte, flags ...kgo.CompressFla
 	if c.squeeze.Load() {
 		return thorough.Compress(dst, src, flags...)
 	}
+	// The broker has to expand every batch to check it. Values that are compressed
+	// or encrypted already do not repay that, and a sample finds them out.
+	const sampleBytes = 16 << 10
+	sample := src[:min(len(src), sampleBytes)]
+	compressed, codec := quick.Compress(dst, sample, flags...)
+	switch {
+	case len(compressed) > len(sample)*2/3:
+		return nil, kgo.CodecNone
+	case len(sample) == len(src):
+		return compressed, codec
+	}
+	dst.Reset()
 	return quick.Compress(dst, src, flags...)
 }
 
