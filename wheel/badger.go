@@ -4,6 +4,8 @@ import (
 	"errors"
 	"fmt"
 	"math"
+	"os"
+	"path/filepath"
 
 	"github.com/dgraph-io/badger/v4"
 	"github.com/dgraph-io/badger/v4/options"
@@ -32,11 +34,29 @@ func tuning(dir string) badger.Options {
 
 func openVersioned(dir string) (v versioned, err error) {
 	defer asDamage(&err)
+	if err := removeEmptyLogs(dir); err != nil {
+		return v, err
+	}
 	db, err := badger.OpenManaged(tuning(dir))
 	if err != nil {
 		return v, err
 	}
 	return versioned{db: db, version: db.MaxVersion()}, nil
+}
+
+// removeEmptyLogs finishes what a crash cut short. A log file is empty for a moment
+// as Badger creates or deletes it, and Badger refuses to open with one.
+func removeEmptyLogs(dir string) error {
+	entries, err := os.ReadDir(dir)
+	for _, entry := range entries {
+		if kind := filepath.Ext(entry.Name()); kind != ".vlog" && kind != ".mem" {
+			continue
+		}
+		if info, statErr := entry.Info(); statErr == nil && info.Size() == 0 {
+			err = errors.Join(err, os.Remove(filepath.Join(dir, entry.Name())))
+		}
+	}
+	return err
 }
 
 // asDamage turns the panics with which Badger meets torn files into errors.

@@ -3,7 +3,6 @@ package wheel
 import (
 	"cmp"
 	"os"
-	"path/filepath"
 	"sync"
 	"sync/atomic"
 	"time"
@@ -12,8 +11,8 @@ import (
 // Disk is the [Backend] on Badger. One goroutine applies the writes, and between
 // them gives dead space back, so that a store's owner never waits for a write.
 type Disk struct {
-	dir    string
-	values *values
+	dir, marker string
+	values      *values
 
 	mu    sync.Mutex
 	queue []*Write
@@ -38,10 +37,11 @@ func OpenDisk(dir string) (*Disk, error) {
 	if free < reserve/2 {
 		return nil, ErrNoSpace
 	}
-	if err := markOpen(dir); err != nil {
+	marker, err := markOpen(dir)
+	if err != nil {
 		return nil, err
 	}
-	d := &Disk{dir: dir, wake: make(chan struct{}, 1), closing: make(chan struct{}), closed: make(chan struct{})}
+	d := &Disk{dir: dir, marker: marker, wake: make(chan struct{}, 1), closing: make(chan struct{}), closed: make(chan struct{})}
 	if d.values, err = openValues(dir); err != nil {
 		return nil, err
 	}
@@ -65,7 +65,7 @@ func (d *Disk) Close() error {
 	if err := d.values.db.Close(); err != nil {
 		return err
 	}
-	return os.Remove(filepath.Join(d.dir, openMarker))
+	return os.Remove(d.marker)
 }
 
 // Usage measures the store's files. It is safe for any goroutine.

@@ -107,7 +107,7 @@ func TestDiskSpaceComesBackAfterADrain(t *testing.T) {
 func TestAStoreThatWasOpenWhenTheMachineStoppedIsNotTrusted(t *testing.T) {
 	dir := t.TempDir()
 	closeDisk(t, openDisk(t, dir))
-	if err := os.WriteFile(filepath.Join(dir, "open"), []byte("an earlier boot"), 0o600); err != nil {
+	if err := os.WriteFile(filepath.Join(dir, "open-an-earlier-boot"), nil, 0o600); err != nil {
 		t.Fatal(err)
 	}
 	if _, err := wheel.OpenDisk(dir); !errors.Is(err, wheel.ErrDamaged) {

@@ -1,11 +1,12 @@
 package wheel
 
 import (
-	"bytes"
 	"errors"
+	"fmt"
 	"io/fs"
 	"os"
 	"path/filepath"
+	"strings"
 	"syscall"
 )
 
@@ -45,22 +46,22 @@ func allocated(dir string) (total int64) {
 	return total
 }
 
-// Unsynced writes survive a process, but not a machine. While a store is open,
-// a file says since which boot, so that the two can be told apart.
-const openMarker = "open"
+// Unsynced writes survive a process, but not a machine. While a store is open, the
+// name of an empty file says since which boot, so that the two can be told apart.
+const markerPrefix = "open-"
 
-// markOpen reports ErrDamaged if the store was open when the machine stopped.
-// A system that does not name its boots gives every crash that verdict.
-func markOpen(dir string) error {
+// markOpen returns the marker's path, or ErrDamaged if the store was open when the
+// machine stopped. A system that does not name its boots gives every crash that verdict.
+func markOpen(dir string) (string, error) {
 	boot, _ := os.ReadFile("/proc/sys/kernel/random/boot_id")
-	path := filepath.Join(dir, openMarker)
-	if earlier, err := os.ReadFile(path); err == nil && (len(boot) == 0 || !bytes.Equal(earlier, boot)) {
-		return errors.Join(ErrDamaged, errors.New("the machine stopped while it was open"))
+	name := markerPrefix + strings.TrimSpace(string(boot))
+	earlier, _ := fs.Glob(os.DirFS(dir), markerPrefix+"*") // the pattern is sound
+	if len(earlier) > 0 && (len(boot) == 0 || earlier[0] != name) {
+		return "", fmt.Errorf("%w: the machine stopped while it was open", ErrDamaged)
 	}
-	marker, err := os.Create(path)
+	marker, err := os.Create(filepath.Join(dir, name))
 	if err != nil {
-		return err
+		return "", err
 	}
-	_, err = marker.Write(boot)
-	return errors.Join(err, marker.Sync(), marker.Close())
+	return marker.Name(), errors.Join(marker.Sync(), marker.Close())
 }
