@@ -55,6 +55,7 @@ func (s *Store) submit(write *Write, blobs ...*blob) {
 	f.number = s.submitted
 	s.inFlight = append(s.inFlight, f)
 	s.backlogBytes += f.bytes
+	s.writtenBytes += f.bytes
 	s.backend.Submit(write)
 }
 

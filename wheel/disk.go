@@ -101,8 +101,8 @@ func (d *Disk) Blobs() ([]uint64, error) { return d.values.list() }
 
 func (d *Disk) run() (err error) {
 	defer asDamage(&err)
-	// Learning of garbage blocks reads for a moment, so it waits for a lot of
-	// garbage or for a lull.
+	// Learning of garbage costs a compaction, so it waits for a lot of garbage
+	// or for a lull.
 	const busyGarbage, idleGarbage, lull = 64 << 20, 1 << 20, 3 * time.Second
 	var quiet <-chan time.Time
 	for {

@@ -21,12 +21,14 @@ func (s *Store) Changed() { s.changed = true }
 // WantsSave reports whether it is time for [Store.Save]. A save costs more the
 // more there is to list, so large stores save less often.
 func (s *Store) WantsSave(now int64) bool {
-	const spentLimit, chunksPerMs = 128 << 20, 10
+	const restMs, bytesPerMs, chunksPerMs = 1000, 1000, 10
 	if s.collect(); s.saving || s.err != nil {
 		return false
 	}
-	rested := now < s.savedAt || now >= s.savedAt+s.saveRestMs+int64(len(s.held)/chunksPerMs)
-	return s.changed && (rested || s.spentBytes > spentLimit)
+	rested := now < s.savedAt || now >= s.savedAt+int64(restMs+s.savedBytes/bytesPerMs+len(s.held)/chunksPerMs)
+	// Space comes back only with a save, and a crash loses what was written since.
+	const leastTurnover, turnoverPerByte = 128 << 20, 64
+	return s.changed && (rested || s.spentBytes+s.writtenBytes > max(leastTurnover, turnoverPerByte*s.savedBytes))
 }
 
 // Saving reports whether the last save is still on its way to the disk.
@@ -62,9 +64,8 @@ func (s *Store) Save(state []byte, now int64) {
 	write.Put = []Blob{{ID: manifestID, Value: withChecksum(out)}}
 	s.submit(write)
 
-	const restMs, bytesPerMs = 1000, 1000
-	s.saveRestMs = int64(restMs + len(out)/bytesPerMs)
-	s.spent, s.spentBytes, s.changed, s.saving, s.savedAt = nil, 0, false, true, now
+	s.spent, s.spentBytes, s.writtenBytes = nil, 0, 0
+	s.changed, s.saving, s.savedAt, s.savedBytes = false, true, now, len(out)
 }
 
 func (r *run) appendTo(out []byte) []byte {

@@ -77,12 +77,14 @@ type Store struct {
 	submitted    uint64
 	inFlight     []flight
 
-	spent      []uint64
-	spentBytes int
-	changed    bool
+	// Since the last save.
+	spent                    []uint64
+	spentBytes, writtenBytes int
+	changed                  bool
+
 	saving     bool
 	savedAt    int64
-	saveRestMs int64
+	savedBytes int // of the manifest
 
 	sorter sorter
 }

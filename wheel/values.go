@@ -4,6 +4,9 @@ import (
 	"encoding/binary"
 	"errors"
 	"fmt"
+	"io/fs"
+	"os"
+	"path/filepath"
 	"slices"
 
 	"github.com/dgraph-io/badger/v4"
@@ -24,6 +27,7 @@ type values struct {
 	manifestBytes int
 	keptBytes     int64
 	collecting    bool
+	dirtyBytes    int // written since the last hint to the kernel
 }
 
 func openValues(dir string) (*values, error) {
@@ -73,9 +77,23 @@ func (v *values) put(list []Blob) error {
 		if err != nil {
 			return err
 		}
+		v.wrote(bytes)
 		list = list[count:]
 	}
 	return nil
+}
+
+// wrote keeps the newest log file nearly clean. When that is full, Badger syncs
+// it, and meanwhile neither writes nor lets it be read.
+func (v *values) wrote(bytes int) {
+	if v.dirtyBytes += bytes; v.dirtyBytes < logFileBytes/16 {
+		return
+	}
+	v.dirtyBytes = 0
+	dir := v.db.Opts().Dir
+	if logs, _ := fs.Glob(os.DirFS(dir), "*.vlog"); len(logs) > 0 { // the pattern is sound
+		startWriteback(filepath.Join(dir, slices.Max(logs)))
+	}
 }
 
 func (v *values) putPieces(batch *badger.WriteBatch, blob Blob) error {
@@ -162,21 +180,11 @@ func (v *values) viewOnce(id uint64, read func([]byte) error) (err error) {
 	return read(whole)
 }
 
-// crowded reports that the tree needs a compaction, whatever is dead.
-func (v *values) crowded() bool {
-	const mostNewTables = 4
-	return v.db.Levels()[0].NumTables > mostNewTables
-}
-
 // noteGarbage makes Badger learn what is dead in its log files. Only a
-// compaction tells it, and dropping a prefix is the one way to ask for one.
+// compaction tells it.
 func (v *values) noteGarbage() error {
-	throwaway := pieceKey(^uint64(0), 0)
-	if err := v.write(func(batch *badger.WriteBatch) error { return batch.Set(throwaway, nil) }); err != nil {
-		return err
-	}
 	v.garbageBytes, v.collecting = 0, true
-	return v.db.DropPrefix(throwaway)
+	return v.compact()
 }
 
 // collect frees the log file with the most garbage, by writing the rest of it

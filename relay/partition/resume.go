@@ -116,7 +116,19 @@ func (p *Partition) checkpointIn(found Found, how *Resumption) (offsets.Checkpoi
 			return checkpoint, false, err
 		}
 	}
-	return offsets.Begin(p.TopicID, p.ledger.newLineage(), low, found.End), true, nil
+	begun := offsets.Begin(p.TopicID, p.ledger.newLineage(), low, found.End)
+	if p.hasOnlyRead(low, found) {
+		p.Checkpoint = begun
+	}
+	return begun, true, nil
+}
+
+// hasOnlyRead reports that the store holds the log from low on, as it still is, and
+// has settled nothing. That is how any lineage begins, so a first reading of a
+// long backlog outlives a crash.
+func (p *Partition) hasOnlyRead(low int64, found Found) bool {
+	untouched := p.Checkpoint == offsets.Begin(p.TopicID, p.Checkpoint.Lineage, low, p.Checkpoint.Wrote)
+	return untouched && !p.Rescuing() && p.Position <= min(found.End, found.OwnEpochEnd)
 }
 
 // adopt brings the store up to a checkpoint, and reports whether it could. What
