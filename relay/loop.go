@@ -35,6 +35,7 @@ type loop struct {
 	reader      *feed.Feed
 	writers     *writer.Pair
 	store       store
+	upkeepAt    time.Time
 
 	topics   map[string]*topic // the served delay topics of which a part is assigned
 	hauls    []haul
@@ -154,13 +155,24 @@ func (l *loop) turn() (wakeAt int64) {
 	wakeAt = min(l.serveHauls(slice), l.advanceTopics(slice))
 	l.ask()
 	wakeAt = min(wakeAt, l.release())
+	return min(wakeAt, l.upkeep(time.Since(began)/4))
+}
 
-	for until := time.Now().Add(time.Since(began) / 4); l.store.ledger.Upkeep(nowMs()); {
-		if time.Now().After(until) {
+// upkeep does the store's own work for up to slice. Unless that is pressing, it
+// rests in between: flat out, a cascade would make every delivery beside it late.
+func (l *loop) upkeep(slice time.Duration) (wakeAt int64) {
+	const restPerWork, longestRest = 8, 8 * time.Millisecond
+	began := time.Now()
+	if began.Before(l.upkeepAt) && !l.store.ledger.Pressed() {
+		return l.upkeepAt.UnixMilli() + 1
+	}
+	for l.store.ledger.Upkeep(nowMs()) {
+		if took := time.Since(began); took > slice {
+			l.upkeepAt = time.Now().Add(min(restPerWork*took, longestRest))
 			return 0
 		}
 	}
-	return wakeAt
+	return partition.Never
 }
 
 // serveHauls reads what has been fetched, each haul for up to slice.

@@ -101,8 +101,8 @@ func (d *Disk) Blobs() ([]uint64, error) { return d.values.list() }
 
 func (d *Disk) run() (err error) {
 	defer asDamage(&err)
-	// Learning of garbage costs a compaction, so it waits for a lot of garbage
-	// or for a lull.
+	// Learning of garbage costs a compaction of the whole tree, so it waits for
+	// garbage in proportion to the store, or for a lull.
 	const busyGarbage, idleGarbage, lull = 64 << 20, 1 << 20, 3 * time.Second
 	var quiet <-chan time.Time
 	for {
@@ -119,7 +119,7 @@ func (d *Disk) run() (err error) {
 				return err
 			}
 			garbage := d.values.garbageBytes
-			if busy, err = d.reclaim(garbage >= busyGarbage || lulled && garbage >= idleGarbage, false); err != nil {
+			if busy, err = d.reclaim(garbage >= max(busyGarbage, int(d.values.keptBytes/8)) || lulled && garbage >= idleGarbage, false); err != nil {
 				return err
 			}
 			select {

@@ -2,6 +2,7 @@ package wheel
 
 import (
 	"bytes"
+	"cmp"
 	"container/heap"
 	"encoding/binary"
 	"fmt"
@@ -21,14 +22,30 @@ func (s *Store) Changed() { s.changed = true }
 // WantsSave reports whether it is time for [Store.Save]. A save costs more the
 // more there is to list, so large stores save less often.
 func (s *Store) WantsSave(now int64) bool {
-	const restMs, bytesPerMs, chunksPerMs = 1000, 1000, 10
+	const shortestRestMs, longestRestMs, bytesPerMs, chunksPerMs = 1000, 10_000, 100, 10
 	if s.collect(); s.saving || s.err != nil {
 		return false
 	}
-	rested := now < s.savedAt || now >= s.savedAt+int64(restMs+s.savedBytes/bytesPerMs+len(s.held)/chunksPerMs)
+	restMs := min(shortestRestMs+s.savedBytes/bytesPerMs+len(s.held)/chunksPerMs, longestRestMs)
+	rested := now < s.savedAt || now >= s.savedAt+int64(restMs)
 	// Space comes back only with a save, and a crash loses what was written since.
 	const leastTurnover, turnoverPerByte = 128 << 20, 64
-	return s.changed && (rested || s.spentBytes+s.writtenBytes > max(leastTurnover, turnoverPerByte*s.savedBytes))
+	return s.preparedID != 0 || s.changed && (rested || s.spentBytes+s.writtenBytes > max(leastTurnover, turnoverPerByte*s.savedBytes))
+}
+
+// PrepareSave writes a little of what was in memory at its first call since the
+// last save, and reports whether there is more. It keeps [Store.Save] short.
+func (s *Store) PrepareSave() bool {
+	s.preparedID = cmp.Or(s.preparedID, s.lastID)
+	var chunks []*chunk
+	budget := 4 * s.limits.ChunkBytes
+	for _, c := range s.held {
+		if budget > 0 && c.id <= s.preparedID {
+			chunks, budget = append(chunks, c), budget-c.size
+		}
+	}
+	s.writeChunks(chunks...)
+	return budget <= 0
 }
 
 // Saving reports whether the last save is still on its way to the disk.
@@ -64,7 +81,7 @@ func (s *Store) Save(state []byte, now int64) {
 	write.Put = []Blob{{ID: manifestID, Value: withChecksum(out)}}
 	s.submit(write)
 
-	s.spent, s.spentBytes, s.writtenBytes = nil, 0, 0
+	s.spent, s.spentBytes, s.writtenBytes, s.preparedID = nil, 0, 0, 0
 	s.changed, s.saving, s.savedAt, s.savedBytes = false, true, now, len(out)
 }
 

@@ -240,6 +240,8 @@ func (m *machine) Forget(t *rapid.T) {
 	}
 }
 
+func (m *machine) PrepareSave(*rapid.T) { m.store.PrepareSave() }
+
 func (m *machine) Save(*rapid.T) {
 	if !m.store.Saving() {
 		m.store.Save(binary.BigEndian.AppendUint32(nil, uint32(len(m.saves))), m.now)

@@ -11,7 +11,7 @@ var ErrDamaged = errors.New("the store is damaged")
 
 // Limits bounds a store's memory, however many wheels and items it has.
 type Limits struct {
-	// ChunkBytes is the size at which a chunk is written. Larger ones are
+	// ChunkBytes is about the size at which a chunk is written. Larger ones are
 	// cheaper by the item, and make each step of upkeep longer.
 	ChunkBytes int
 	// GatherBytes is shared by the chunks that are not written yet. Past it the
@@ -65,10 +65,11 @@ type Store struct {
 	limits  Limits
 	err     error
 
-	wheels []*Wheel
-	turn   int    // of Upkeep
-	lastID uint64 // of a wheel or a blob
-	index  index
+	wheels  []*Wheel
+	hurried bool   // the last cascade had used half of its time
+	steps   int    // of Upkeep
+	lastID  uint64 // of a wheel or a blob
+	index   index
 
 	held         []*chunk // gathering or sealed
 	heldBytes    int
@@ -81,6 +82,7 @@ type Store struct {
 	spent                    []uint64
 	spentBytes, writtenBytes int
 	changed                  bool
+	preparedID               uint64 // the last chunk that PrepareSave is to write
 
 	saving     bool
 	savedAt    int64

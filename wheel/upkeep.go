@@ -9,18 +9,24 @@ func (s *Store) Upkeep(now int64) (busy bool) {
 	if s.backlogged() || s.err != nil {
 		return false
 	}
-	busy = s.compact()
+	busy, s.hurried = s.compact(), false
+	// A wheel keeps its turn for a while, so that few chunks gather at once.
+	const stepsPerTurn = 256
 	for range s.wheels {
-		s.turn = (s.turn + 1) % len(s.wheels)
-		if w := s.wheels[s.turn]; w.cascade(now) || w.tidy(now) {
+		s.steps++
+		if w := s.wheels[s.steps/stepsPerTurn%len(s.wheels)]; w.cascade(now) || w.tidy(now) {
 			busy = true
 			s.relieve()
 			break
 		}
+		s.steps += stepsPerTurn - 1 - s.steps%stepsPerTurn
 	}
 	s.changed = s.changed || busy
 	return busy
 }
+
+// Pressed reports that upkeep has fallen behind, and should not be put off.
+func (s *Store) Pressed() bool { return s.hurried || s.Full() }
 
 // cascade files some chunks of a near slot again, at lower levels.
 func (w *Wheel) cascade(now int64) bool {
@@ -28,6 +34,7 @@ func (w *Wheel) cascade(now int64) bool {
 	if s == nil {
 		return false
 	}
+	w.store.hurried = now > (s.ripeAt()+s.start)/2
 	for budget := w.store.limits.ChunkBytes; budget > 0 && len(s.chunks) > 0 && w.store.err == nil; {
 		c := s.chunks[len(s.chunks)-1]
 		budget -= c.bytesLeft()

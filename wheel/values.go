@@ -191,7 +191,7 @@ func (v *values) noteGarbage() error {
 // again. That rest often dies soon too, so it is left until space is wanted.
 func (v *values) collect(pressed bool) error {
 	deadShare := 0.9
-	if pressed || allocated(v.db.Opts().Dir) > v.keptBytes*5/4+2*logFileBytes {
+	if pressed || allocated(v.db.Opts().Dir) > v.keptBytes*9/8+2*logFileBytes {
 		deadShare = 0.2
 	}
 	err := v.db.RunValueLogGC(deadShare)

@@ -61,7 +61,8 @@ func (w *Wheel) add(item Item, now int64) {
 	s.count(item.Due, 1)
 	w.count++
 	w.bytes += int64(c.size - before)
-	if c.size >= w.store.limits.ChunkBytes {
+	// Chunks that fill side by side differ in size, or all would be sorted in one step.
+	if c.size*16 >= w.store.limits.ChunkBytes*int(8+c.id%16) {
 		w.store.writeChunks(c)
 	}
 }

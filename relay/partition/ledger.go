@@ -65,10 +65,16 @@ func (l *Ledger) Err() error { return l.store.Err() }
 // Full reports that the disk is behind, so that ingesting should wait.
 func (l *Ledger) Full() bool { return l.store.Full() }
 
+// Pressed reports that [Ledger.Upkeep] should not be put off.
+func (l *Ledger) Pressed() bool { return l.store.Pressed() }
+
 // Upkeep does a small step of the store's own work, and reports whether there
 // is more. Call it at least every second.
 func (l *Ledger) Upkeep(now int64) bool {
 	if l.store.WantsSave(now) {
+		if l.store.PrepareSave() {
+			return true
+		}
 		l.Save(now)
 	}
 	return l.store.Upkeep(now)
