@@ -155,7 +155,8 @@ func (l *loop) turn() (wakeAt int64) {
 	wakeAt = min(l.serveHauls(slice), l.advanceTopics(slice))
 	l.ask()
 	wakeAt = min(wakeAt, l.release())
-	return min(wakeAt, l.upkeep(time.Since(began)/4))
+	// A short turn earns one step. Only a heavy load needs more to be kept up with.
+	return min(wakeAt, l.upkeep((time.Since(began)-readSlice/2)/2))
 }
 
 // upkeep does the store's own work for up to slice. Unless that is pressing, it

@@ -102,8 +102,9 @@ func (d *Disk) Blobs() ([]uint64, error) { return d.values.list() }
 func (d *Disk) run() (err error) {
 	defer asDamage(&err)
 	// Learning of garbage costs a compaction of the whole tree, so it waits for
-	// garbage in proportion to the store, or for a lull.
+	// garbage in proportion to the store. In a small store, a lull lowers the bar.
 	const busyGarbage, idleGarbage, lull = 64 << 20, 1 << 20, 3 * time.Second
+	worth := func(least int) bool { return d.values.garbageBytes >= max(least, int(d.values.keptBytes/8)) }
 	var quiet <-chan time.Time
 	for {
 		lulled, closing := false, false
@@ -118,8 +119,7 @@ func (d *Disk) run() (err error) {
 			if err := d.applyQueue(); err != nil || closing {
 				return err
 			}
-			garbage := d.values.garbageBytes
-			if busy, err = d.reclaim(garbage >= max(busyGarbage, int(d.values.keptBytes/8)) || lulled && garbage >= idleGarbage, false); err != nil {
+			if busy, err = d.reclaim(worth(busyGarbage) || lulled && worth(idleGarbage), false); err != nil {
 				return err
 			}
 			select {
@@ -128,7 +128,7 @@ func (d *Disk) run() (err error) {
 			default:
 			}
 		}
-		if quiet = nil; d.values.garbageBytes >= idleGarbage {
+		if quiet = nil; worth(idleGarbage) {
 			quiet = time.After(lull)
 		}
 	}

@@ -54,7 +54,8 @@ func (v *values) list() (ids []uint64, err error) {
 		ids = append(ids, id)
 	}
 	// An earlier process may have left garbage that Badger does not know of.
-	v.garbageBytes, v.keptBytes = logFileBytes, allocated(v.db.Opts().Dir)
+	v.keptBytes = allocated(v.db.Opts().Dir)
+	v.garbageBytes = max(logFileBytes, int(v.keptBytes/8))
 	return slices.Compact(ids), nil
 }
 
