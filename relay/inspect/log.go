@@ -11,6 +11,8 @@ import (
 	"github.com/twmb/franz-go/pkg/kerr"
 	"github.com/twmb/franz-go/pkg/kgo"
 	"github.com/twmb/franz-go/pkg/kmsg"
+
+	"example.com/kdelay/relay/internal/feed"
 )
 
 const (
@@ -199,7 +201,10 @@ func (in *Inspector) fetch(ctx context.Context, log partitionLog, from int64, ev
 	if len(response.Topics) == 0 || len(response.Topics[0].Partitions) == 0 {
 		return nil, from, kerr.ErrorForCode(response.ErrorCode) // a throttled answer is empty
 	}
-	fetched, next := kgo.ProcessFetchPartition(parse, &response.Topics[0].Partitions[0], kgo.DefaultDecompressor(), nil)
+	fetched, next := kgo.ProcessFetchPartition(parse, &response.Topics[0].Partitions[0], new(feed.Allowance), nil)
+	if errors.Is(fetched.Err, feed.ErrExpanded) {
+		fetched.Err = nil
+	}
 	return fetched.Records, next, fetched.Err
 }
 

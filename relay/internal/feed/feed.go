@@ -7,6 +7,7 @@ package feed
 
 import (
 	"context"
+	"errors"
 	"slices"
 	"sync"
 	"time"
@@ -35,8 +36,9 @@ type Subscription struct {
 
 // Feed is a client and the goroutine that polls it.
 type Feed struct {
-	client *kgo.Client
-	close  context.CancelFunc
+	client    *kgo.Client
+	allowance *Allowance
+	close     context.CancelFunc
 
 	mu        sync.Mutex
 	changes   []change
@@ -48,20 +50,26 @@ type change struct {
 	add          bool
 }
 
+const largestFetch, largestPartitionFetch = 2 << 20, 1 << 20
+
 // Open starts a feed, which calls deliver from its own goroutine.
 func Open(connect []kgo.Opt, deliver func(*Haul)) (*Feed, error) {
+	allowance := new(Allowance)
 	client, err := kgo.NewClient(slices.Concat(connect, []kgo.Opt{
 		kgo.FetchIsolationLevel(kgo.ReadCommitted()),
 		// Without the markers, a reader would stay for ever short of the end.
 		kgo.KeepControlRecords(),
 		kgo.ConsumeResetOffset(kgo.NoResetOffset()),
-		kgo.FetchMaxBytes(2 << 20), kgo.FetchMaxWait(2 * time.Second),
+		kgo.FetchMaxBytes(largestFetch), kgo.FetchMaxPartitionBytes(largestPartitionFetch),
+		kgo.FetchMaxWait(2 * time.Second), kgo.WithDecompressor(allowance),
+		// To the client, a partition that the allowance left out has failed.
+		kgo.RetryBackoffFn(func(fails int) time.Duration { return time.Duration(min(fails, 50)) * 20 * time.Millisecond }),
 	})...)
 	if err != nil {
 		return nil, err
 	}
 	ctx, cancel := context.WithCancel(context.Background())
-	f := &Feed{client: client, close: cancel, interrupt: func() {}}
+	f := &Feed{client: client, allowance: allowance, close: cancel, interrupt: func() {}}
 	go f.run(ctx, deliver)
 	return f, nil
 }
@@ -89,7 +97,7 @@ func (f *Feed) change(c change) {
 func (f *Feed) run(ctx context.Context, deliver func(*Haul)) {
 	defer f.client.Close()
 	active := map[string]map[int32]*Subscription{}
-	for ctx.Err() == nil {
+	for fetchBytes := int32(largestFetch); ctx.Err() == nil; {
 		pollCtx, cancel := context.WithCancel(ctx)
 		f.mu.Lock()
 		changes := f.changes
@@ -97,8 +105,11 @@ func (f *Feed) run(ctx context.Context, deliver func(*Haul)) {
 		f.mu.Unlock()
 
 		f.apply(changes, active)
-		haul := newHaul(f.client.PollFetches(pollCtx), active)
+		fetches := f.client.PollFetches(pollCtx)
 		cancel()
+		fetchBytes = f.allowance.renew(fetchBytes)
+		f.client.UpdateFetchMaxBytes(fetchBytes, largestPartitionFetch)
+		haul := newHaul(fetches, active)
 		if len(haul.parts) > 0 {
 			deliver(haul)
 			select {
@@ -167,6 +178,9 @@ func newHaul(fetches kgo.Fetches, active map[string]map[int32]*Subscription) *Ha
 				s := active[topic.Topic][fetched.Partition]
 				if s == nil {
 					continue
+				}
+				if errors.Is(fetched.Err, ErrExpanded) {
+					fetched.Err = nil
 				}
 				if topic.TopicID != ([16]byte{}) && topic.TopicID != s.TopicID {
 					fetched.Records, fetched.Err = nil, kerr.UnknownTopicID
