@@ -59,6 +59,7 @@ func (t *topic) pending() (count int64) {
 
 // publish makes a new [Status].
 func (l *loop) publish() {
+	problems := l.problems.list() // at once, for those that are states last only a moment
 	if time.Now().After(l.forecast) {
 		began := time.Now()
 		l.makeForecasts()
@@ -67,7 +68,7 @@ func (l *loop) publish() {
 	}
 	r, s := &l.releaser, &l.store
 	status := &Status{
-		Waiting: l.waitingFor(), Problems: l.problems.list(),
+		Waiting: l.waitingFor(), Problems: problems,
 		StoreBytes: s.usage.Bytes, DiskFreeBytes: s.usage.FreeBytes, StoreRebuilds: s.rebuilds,
 		Committed: r.committed, Aborted: r.aborted, Unknown: r.unknown,
 	}
