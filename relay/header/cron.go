@@ -15,7 +15,7 @@ const (
 )
 
 // The longest wait for a line that ever fires is for 29 February 2104.
-var cronParser = cron.NewParser(cron.Minute | cron.Hour | cron.Dom | cron.Month | cron.Dow | cron.DowOrDom | cron.Descriptor).
+var cronParser = cron.MustNewParser(cron.Minute | cron.Hour | cron.Dom | cron.Month | cron.Dow | cron.DowOrDom | cron.Descriptor).
 	WithMaxSearchYears(9)
 
 // cronLine is a parsed line. It never changes, so records share it.

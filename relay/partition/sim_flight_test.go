@@ -131,6 +131,7 @@ func (r *relay) write() {
 				return
 			}
 			if write.Kind == partition.Append {
+				w.race(part.log, o)
 				w.append(part.log, entry{Record: write.Record, txn: f.txn, order: o})
 				part.batch.Appended(write.Record.Offset)
 				w.logf("relay %d appends p%d@%d", r.number, part.log.number, write.Record.Offset)

@@ -22,7 +22,7 @@ import (
 )
 
 var (
-	seedCount = flag.Uint64("seeds", 1500, "how many histories the simulation tries")
+	seedCount = flag.Uint64("seeds", 4000, "how many histories the simulation tries")
 	firstSeed = flag.Uint64("first-seed", 1, "the first of those histories")
 	oneSeed   = flag.Uint64("seed", 0, "try only this history, and log each step of it")
 )

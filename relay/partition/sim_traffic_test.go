@@ -14,6 +14,7 @@ import (
 
 // traffic is how one history's producers behave. Its shares are percentages.
 type traffic struct {
+	races                                         int
 	ids                                           int
 	named, cancels, repeats, odd, inTransactions  int
 	longest                                       int64 // delay, in units
@@ -25,6 +26,7 @@ func (w *world) newTraffic() traffic {
 		ids: pick(w, 1, 3, 8), named: pick(w, 0, 40, 90, 90), cancels: pick(w, 10, 35), repeats: pick(w, 0, 10, 50),
 		odd: pick(w, 0, 5, 15), inTransactions: pick(w, 0, 5, 30), longest: pick[int64](w, 4, 15, 80),
 		stamped: !w.policy.ProducerTimestamps && !w.oneIn(5), skewedBrokers: w.oneIn(4), idsKeepTheirPartition: w.oneIn(4),
+		races: pick(w, 0, 0, 20, 80),
 	}
 }
 
@@ -96,6 +98,18 @@ func (w *world) produce() {
 		o.txn = w.kafka.loose[at]
 	}
 	w.send(l, o)
+}
+
+// race slips a cancel in between the decision to copy a record and the copy, with
+// a record behind it at which the committed offset can stop. Chance seldom does.
+func (w *world) race(l *log, copied *order) {
+	if w.calm || copied == nil || copied.id == "" || !w.percent(w.traffic.races) {
+		return
+	}
+	w.send(l, &order{id: copied.id, cancel: true})
+	between := &order{}
+	w.schedule(between)
+	w.send(l, between)
 }
 
 func (w *world) schedule(o *order) {
