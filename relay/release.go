@@ -18,8 +18,8 @@ import (
 // The size of a transaction. Larger ones drain a peak faster, but everything
 // else that comes due waits for them.
 const (
-	transactionWrites = 40_000
-	transactionBytes  = 16 << 20
+	transactionWrites = 20_000
+	transactionBytes  = 8 << 20
 )
 
 const (
