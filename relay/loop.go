@@ -162,10 +162,14 @@ func (l *loop) turn() (wakeAt int64) {
 // upkeep does the store's own work for up to slice. Unless that is pressing, it
 // rests in between: flat out, a cascade would make every delivery beside it late.
 func (l *loop) upkeep(slice time.Duration) (wakeAt int64) {
-	const restPerWork, longestRest = 8, 8 * time.Millisecond
-	began := time.Now()
-	if began.Before(l.upkeepAt) && !l.store.ledger.Pressed() {
-		return l.upkeepAt.UnixMilli() + 1
+	const restPerWork, longestRest = 10, 10 * time.Millisecond
+	began, notBefore := time.Now(), l.upkeepAt
+	// Deliveries wait for the answer to an ask, so for a while that goes first.
+	if answerAt := l.asker.expectedBy(0); answerAt.After(notBefore) && began.Sub(notBefore) < longestRest {
+		notBefore = answerAt
+	}
+	if began.Before(notBefore) && !l.store.ledger.Pressed() {
+		return notBefore.UnixMilli() + 1
 	}
 	for l.store.ledger.Upkeep(nowMs()) {
 		if took := time.Since(began); took > slice {

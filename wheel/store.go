@@ -66,7 +66,7 @@ type Store struct {
 	err     error
 
 	wheels  []*Wheel
-	hurried bool   // the last cascade had used half of its time
+	hurried bool   // the last cascade had used most of its time
 	steps   int    // of Upkeep
 	lastID  uint64 // of a wheel or a blob
 	index   index

@@ -34,7 +34,7 @@ func (w *Wheel) cascade(now int64) bool {
 	if s == nil {
 		return false
 	}
-	w.store.hurried = now > (s.ripeAt()+s.start)/2
+	w.store.hurried = now > s.start-(s.start-s.ripeAt())/8
 	for budget := w.store.limits.ChunkBytes; budget > 0 && len(s.chunks) > 0 && w.store.err == nil; {
 		c := s.chunks[len(s.chunks)-1]
 		budget -= c.bytesLeft()
