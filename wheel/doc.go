@@ -18,7 +18,7 @@
 //
 // A slot gathers items in memory, then sorts them into a chunk, which is one
 // value in Badger's value log. Far items share wide slots, so chunks stay large,
-// and memory holds about a hundred bytes for each chunk and none for each item.
+// and memory holds about 200 bytes for each chunk and none for each item.
 //
 // Items leave by a merge of sorted chunks, read through small windows. So the
 // order is exact to the millisecond, a slot of any size streams, and a cascade
