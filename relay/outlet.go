@@ -92,7 +92,7 @@ func (o *outlet) outage(name string, obstacle partition.Obstacle, detail string)
 		o.watcher.Refresh()
 		obstacle = partition.Unsure
 	}
-	return &partition.Refusal{Obstacle: obstacle, SinceMs: since, Detail: detail}
+	return &partition.Refusal{Obstacle: obstacle, SinceMs: since, AgeMs: max(0, o.now-o.catalog.At), Detail: detail}
 }
 
 func (o *outlet) whyUnavailable(name string) string {

@@ -12,6 +12,7 @@ type ages struct {
 	Marks  []mark
 	Newest int64 // timestamp
 	Bytes  int64 // read so far
+	Next   int64 // the offset after the last that was noted
 }
 
 type mark struct {
@@ -20,11 +21,14 @@ type mark struct {
 }
 
 // note takes the next record. A copy never shares a mark with the offset that it
-// replaces, or it would look no further from the log's start for being carried.
+// replaces, or with an earlier transaction, or it would look no further from the
+// log's start for being carried.
 func (a *ages) note(offset, replaces, timestamp, size int64) {
 	const finestMs, mostMarks = 100, 64
 	a.Newest = max(a.Newest, timestamp)
-	if last := len(a.Marks) - 1; last < 0 || a.Newest >= a.Marks[last].Timestamp+finestMs || replaces >= a.Marks[last].Offset {
+	startsCopies := replaces != NoOffset && offset > a.Next
+	a.Next = offset + 1
+	if last := len(a.Marks) - 1; last < 0 || startsCopies || a.Newest >= a.Marks[last].Timestamp+finestMs || replaces >= a.Marks[last].Offset {
 		a.Marks = append(a.Marks, mark{offset, a.Newest, a.Bytes})
 	}
 	a.Bytes += size

@@ -34,6 +34,8 @@ const (
 type Refusal struct {
 	Obstacle Obstacle
 	SinceMs  int64
+	// AgeMs is how long ago the outlet last saw the obstacle for itself.
+	AgeMs int64
 	// Detail is a sentence with the cause and the cure.
 	Detail string
 }
@@ -87,7 +89,7 @@ func (b *planner) awaitTarget(r *Reading, refusal *Refusal) bool {
 		giveUpAt = since + t.RetryForMs
 	}
 	switch {
-	case b.now >= giveUpAt:
+	case b.now-refusal.AgeMs >= giveUpAt: // only a look after that time shows that the wait was in vain
 		waited := time.Duration(t.RetryForMs) * time.Millisecond
 		return b.giveUp(r, TargetUnavailable, fmt.Sprintf("after %s of waiting, %s, then run kdelay redrive", waited, refusal.Detail))
 	case !t.StepAside:
@@ -95,7 +97,7 @@ func (b *planner) awaitTarget(r *Reading, refusal *Refusal) bool {
 	}
 	retry := r.Provenance
 	retry.Replaces, retry.Refused = r.Offset, since
-	retry.KeyTime = min(b.now+min(max((b.now-since)/4, shortestWaitMs), longestWaitMs), giveUpAt)
+	retry.KeyTime = b.now + min(max((b.now-since)/4, shortestWaitMs), longestWaitMs, max(giveUpAt-b.now, shortestWaitMs))
 	return b.copyOrReject(r, retry, Retry, len(b.Writes))
 }
 

@@ -88,6 +88,30 @@ func TestCopyFormatOneIsWritten(t *testing.T) {
 	}
 }
 
+type missingTarget struct{ ageMs int64 }
+
+func (m missingTarget) Admit(kind partition.Kind, _ *kgo.Record) *partition.Refusal {
+	if kind != partition.Delivery {
+		return nil
+	}
+	return &partition.Refusal{Obstacle: partition.Unavailable, SinceMs: epochMs, AgeMs: m.ageMs}
+}
+
+func TestOldNewsOfAMissingTargetMakesNoDeadLetter(t *testing.T) {
+	const now = epochMs + 32_000
+	for ageMs, want := range map[int64]bool{1000: true, 1001: false} {
+		_, topic, _ := resumeUncommitted(t, wheeltest.NewMemory(), 1)
+		topic.RetryForMs = 1000
+		p := topic.Partition(2)
+		p.Ingest([]*kgo.Record{copyAt(t, 2, 8, copyFormatOne)}, now)
+		topic.Answer(topic.NewAsk(now), 2, 9)
+		batch := p.Plan(now, partition.Limit{Writes: 10, Bytes: 1000, Deliveries: 10}, missingTarget{ageMs})
+		if got := batch != nil && batch.Writes[0].Reason == partition.TargetUnavailable; got != want {
+			t.Errorf("2 s after its time, on news %d ms old: dead-lettered is %t", ageMs, got)
+		}
+	}
+}
+
 func TestAFirstReadingOutlivesACrashBeforeAnyCommit(t *testing.T) {
 	backend := wheeltest.NewMemory()
 	ledger, _, _ := resumeUncommitted(t, backend, 1)
