@@ -12,6 +12,9 @@ const (
 	LatestMs   int64 = 9_999_999_999_000 // 2286-11-20T17:46:39Z
 )
 
+// The lengths of a Unix time.
+const secondDigits, milliDigits = 10, 13
+
 const timeLayout = "2006-01-02T15:04:05.000Z"
 
 // ParseTime reads any spelling that deliver-at takes, into Unix milliseconds.
@@ -62,6 +65,9 @@ func parseTime(value []byte) (ms int64, why flaw) {
 	if len(value) > maxTextBytes {
 		return 0, tooLong
 	}
+	if ms, ok := plainUnixMs(value); ok {
+		return ms, none
+	}
 	if ms, ok := binaryTime(value); ok {
 		return ms, none
 	}
@@ -85,6 +91,20 @@ func parseTime(value []byte) (ms int64, why flaw) {
 	return ms, none
 }
 
+// plainUnixMs is a short cut for the commonest spelling.
+func plainUnixMs(value []byte) (ms int64, ok bool) {
+	if len(value) != milliDigits {
+		return 0, false
+	}
+	for _, c := range value {
+		if !isDigit(c) {
+			return 0, false
+		}
+		ms = ms*10 + int64(c-'0')
+	}
+	return ms, ms >= EarliestMs && ms <= LatestMs
+}
+
 // binaryTime reads the milliseconds in a Java long, or in the six bytes that
 // BigInteger makes of it. Within the range, both start with a control byte.
 func binaryTime(value []byte) (ms int64, ok bool) {
@@ -103,7 +123,6 @@ func bigEndian(value []byte) (n int64) {
 }
 
 func unixTime(d decimal) (int64, flaw) {
-	const secondDigits, milliDigits = 10, 13
 	switch n := len(d.whole); {
 	case n == secondDigits:
 		return wholeNumber(d.whole)*1000 + fractionUp(d.fraction, 1000), none
