@@ -3,7 +3,6 @@ package writer
 import (
 	"context"
 	"errors"
-	"slices"
 	"sync"
 	"sync/atomic"
 
@@ -19,9 +18,9 @@ var ErrHung = errors.New("a write was not acknowledged in time")
 // batchOverhead is the size of a record batch with no records.
 const batchOverhead = 61
 
-// roundBytes bounds what is sent at once. Larger requests cost more by the byte,
-// here and in the broker, as their buffers fit no cache and are seldom reused.
-const roundBytes = 2 << 20
+// requestBytes is worth a request of its own, which the broker can work on while
+// the next is made. Much larger ones cost more by the byte, as they fit no cache.
+const requestBytes = 1 << 20
 
 // Failure is a partition that did not take all that was written to it.
 type Failure struct {
@@ -56,67 +55,86 @@ func newLane(place catalog.Place, limit int) *lane {
 	return l
 }
 
-// produce writes the parts' records in rounds. Each round gives a partition at
-// most one batch that its topic would take uncompressed, or else one record.
-func (w *writer) produce(parts []Part, topics *catalog.Catalog) []Failure {
-	lanes := map[catalog.Place]*lane{}
-	var queues [][]partition.Write
-	for _, part := range parts {
-		queues = append(queues, part.Writes)
-	}
-	for {
-		if queues = slices.DeleteFunc(queues, func(q []partition.Write) bool { return len(q) == 0 }); len(queues) == 0 {
-			return nil
-		}
-		w.codec.squeeze.Store(false)
-		for i, room := 0, roundBytes; i < len(queues) && room > 0; i++ {
-			queues[i] = w.fill(queues[i], &room, lanes, topics)
-		}
-		if failures := w.flush(lanes); len(failures) > 0 {
-			return failures
-		}
-	}
+// shipment is a transaction's records on their way. Between two flushes it gives a
+// partition at most one batch that its topic would take uncompressed, or else one record.
+type shipment struct {
+	*writer
+	topics      *catalog.Catalog
+	lanes       map[catalog.Place]*lane
+	waiting     [][]partition.Write // for the next flush, each in its order
+	unsentBytes int
 }
 
-// fill buffers writes until one must wait for the next round, and returns the rest.
-func (w *writer) fill(writes []partition.Write, room *int, lanes map[catalog.Place]*lane, topics *catalog.Catalog) []partition.Write {
+func (w *writer) newShipment(topics *catalog.Catalog) *shipment {
+	w.codec.squeeze.Store(false)
+	return &shipment{writer: w, topics: topics, lanes: map[catalog.Place]*lane{}}
+}
+
+// add takes writes, and waits for nothing.
+func (s *shipment) add(writes []partition.Write) {
 	var l *lane
 	for i := range writes {
 		record := writes[i].Record
 		if place := (catalog.Place{Topic: record.Topic, Partition: record.Partition}); l == nil || l.place != place {
-			if l = lanes[place]; l == nil {
-				l = newLane(place, topics.Topics[place.Topic].MaxBatchBytes)
-				lanes[place], w.written[place.Topic] = l, true
+			if l = s.lanes[place]; l == nil {
+				l = newLane(place, s.topics.Topics[place.Topic].MaxBatchBytes)
+				s.lanes[place], s.written[place.Topic] = l, true
 			}
 		}
 		size := partition.SizeOf(record)
-		if *room <= 0 || l.used > 0 && l.used+size > l.limit {
-			return writes[i:]
+		if l.used > 0 && l.used+size > l.limit {
+			s.waiting = append(s.waiting, writes[i:])
+			break
 		}
 		if size > l.limit {
-			w.codec.squeeze.Store(true)
+			s.codec.squeeze.Store(true)
 		}
 		l.used += size
-		*room -= size
 		l.sent++
-		w.client.Produce(context.Background(), record, l.promise)
+		s.unsentBytes += size
+		s.client.Produce(context.Background(), record, l.promise)
 	}
-	return nil
+	if s.unsentBytes >= requestBytes {
+		s.start()
+	}
+}
+
+// start has the client begin to send what it holds.
+func (s *shipment) start() {
+	over, cancel := context.WithCancel(context.Background())
+	cancel()
+	_ = s.client.Flush(over) // the lanes learn the outcome
+	s.unsentBytes = 0
+}
+
+// finish returns when all is written, or some of it has failed.
+func (s *shipment) finish() []Failure {
+	for {
+		if failures := s.flush(); len(failures) > 0 || len(s.waiting) == 0 {
+			return failures
+		}
+		waiting := s.waiting
+		s.waiting, s.unsentBytes = nil, 0
+		s.codec.squeeze.Store(false)
+		for _, writes := range waiting {
+			s.add(writes)
+		}
+	}
 }
 
 // flush waits for as long as acknowledgements keep coming.
-func (w *writer) flush(lanes map[catalog.Place]*lane) []Failure {
+func (s *shipment) flush() []Failure {
 	for finished := int64(-1); ; {
 		before := finished
 		finished = 0
-		for _, l := range lanes {
+		for _, l := range s.lanes {
 			finished += l.finished.Load()
 		}
 		if finished == before {
 			break
 		}
 		ctx, cancel := context.WithTimeout(context.Background(), patience/2)
-		err := w.client.Flush(ctx)
+		err := s.client.Flush(ctx)
 		cancel()
 		if err == nil {
 			break
@@ -124,7 +142,7 @@ func (w *writer) flush(lanes map[catalog.Place]*lane) []Failure {
 	}
 
 	var failures []Failure
-	for _, l := range lanes {
+	for _, l := range s.lanes {
 		l.used = 0
 		hung := l.finished.Load() < l.sent
 		l.mu.Lock()

@@ -39,72 +39,54 @@ type Outcome struct {
 
 var errRefused = errors.New("the group refused the commit, as it does during a rebalance")
 
-// Transaction takes parts one by one. Once it has enough to send, it sends them
-// while the caller plans more. Nothing else may use its pair until it ends.
+// Transaction takes parts one by one, and sends them while the caller plans more.
+// Nothing else may use its pair until it ends.
 type Transaction struct {
-	pair   *Pair
-	topics *catalog.Catalog
-	writer *writer
-	err    error // of beginning
-
-	parts       []Part
-	sent        int // of parts
-	unsentBytes int
-	sending     chan []Failure // holds the outcome of the last sending, once it is over
+	pair     *Pair
+	topics   *catalog.Catalog
+	shipment *shipment // nil until there is a part
+	err      error     // of beginning
+	parts    []Part
 }
 
 // Begin returns a transaction that has had no effect yet. The pair must be ready,
 // and topics must hold every topic that is written to.
 func (p *Pair) Begin(topics *catalog.Catalog) *Transaction {
-	t := &Transaction{pair: p, topics: topics, sending: make(chan []Failure, 1)}
-	t.sending <- nil
-	return t
+	return &Transaction{pair: p, topics: topics}
 }
 
 // Add takes a part, which is the transaction's until it ends.
 func (t *Transaction) Add(part Part) {
-	if t.writer == nil {
-		if t.writer = <-t.pair.idle; t.writer.session != nil {
-			t.err = t.writer.session.Begin()
+	if t.shipment == nil {
+		w := <-t.pair.idle
+		if t.shipment = w.newShipment(t.topics); w.session != nil {
+			t.err = w.session.Begin()
 		}
 	}
-	t.parts, t.unsentBytes = append(t.parts, part), t.unsentBytes+part.Bytes
-	// Less is not worth a request of its own.
-	if t.unsentBytes >= roundBytes/4 && len(t.sending) > 0 {
-		earlier, unsent := <-t.sending, t.parts[t.sent:]
-		t.sent, t.unsentBytes = len(t.parts), 0
-		go func() { t.sending <- t.send(unsent, earlier) }()
+	if t.parts = append(t.parts, part); t.err == nil {
+		t.shipment.add(part.Writes)
 	}
-}
-
-// send writes parts, unless the transaction has already failed.
-func (t *Transaction) send(parts []Part, earlier []Failure) []Failure {
-	if t.err != nil || len(earlier) > 0 {
-		return earlier
-	}
-	return t.writer.produce(parts, t.topics)
 }
 
 // End writes what is left, and commits the parts' checkpoints. There must be a part.
 func (t *Transaction) End() Outcome {
 	outcome, sound := t.end()
 	if sound {
-		t.pair.idle <- t.writer
+		t.pair.idle <- t.shipment.writer
 	} else {
-		t.pair.replace(t.writer, outcome.Err)
+		t.pair.replace(t.shipment.writer, outcome.Err)
 	}
 	return outcome
 }
 
 // end also reports whether the writer can be used again.
 func (t *Transaction) end() (_ Outcome, sound bool) {
-	p, w, parts := t.pair, t.writer, t.parts
-	failures := t.send(parts[t.sent:], <-t.sending)
+	p, w, parts := t.pair, t.shipment.writer, t.parts
 	if t.err != nil {
 		return Outcome{Result: Aborted, Err: t.err}, false
 	}
 	// Ending a transaction commits it even if a record was refused, so look first.
-	if len(failures) > 0 {
+	if failures := t.shipment.finish(); len(failures) > 0 {
 		sound = !slices.ContainsFunc(failures, func(f Failure) bool { return !BlamesRecord(f.Err) })
 		if sound && w.session != nil {
 			_, err := w.end(context.Background(), kgo.TryAbort)
