@@ -33,8 +33,8 @@ func BenchmarkInAndOut(b *testing.B) {
 	w := store.NewWheel(func(int64) bool { return true })
 	lastSave := time.Now()
 	keepUp := func(now int64) {
-		for store.Full() || store.Upkeep(now) {
-			if store.Full() {
+		for store.Upkeep(now) || store.AwaitsDisk() {
+			if store.AwaitsDisk() {
 				time.Sleep(time.Millisecond)
 			}
 		}

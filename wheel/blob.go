@@ -69,6 +69,7 @@ func (s *Store) collect() {
 		s.backlogBytes -= f.bytes
 		for _, b := range f.blobs {
 			if b.stage == writing {
+				s.recycle(b.data)
 				b.stage, b.data = stored, nil
 			}
 		}

@@ -1,9 +1,6 @@
 package wheel
 
-import (
-	"bytes"
-	"slices"
-)
+import "slices"
 
 // chunk is some of one slot's items, and a cursor over them.
 type chunk struct {
@@ -36,7 +33,7 @@ func (s *Store) unread(c *chunk, atLeast int) []byte {
 		s.view(&c.blob, func(data []byte) {
 			rest := data[c.cursor:]
 			_, _, headEnd := readHead(rest)
-			s.setWindow(c, bytes.Clone(rest[:min(len(rest), max(atLeast, headEnd+longestHead))]))
+			s.openWindow(c, rest, max(atLeast, headEnd+longestHead))
 		})
 	}
 	if c.data == nil {
@@ -57,14 +54,24 @@ func (s *Store) remainder(c *chunk) []byte {
 // chunks can be merged: n of them settle at a share of 1/(n+256) each.
 func (s *Store) windowAllowance() int { return (s.limits.WindowBytes - s.windowBytes) / 256 }
 
-func (s *Store) setWindow(c *chunk, window []byte) {
-	s.windowBytes += len(window) - len(c.data)
-	c.data, c.windowAt = window, c.cursor
+// openWindow copies up to size bytes of a chunk's rest. It reuses the last window
+// that was closed, so that a merge makes no garbage and stays in the CPU's cache.
+func (s *Store) openWindow(c *chunk, rest []byte, size int) {
+	var window []byte
+	if cap(s.spareWindow) <= 2*size {
+		window, s.spareWindow = s.spareWindow[:0], nil
+	}
+	if rest = rest[:min(len(rest), size)]; cap(window) < len(rest) {
+		window = nil // or it would grow by more than it needs
+	}
+	c.data, c.windowAt = append(window, rest...), c.cursor
+	s.windowBytes += cap(c.data)
 }
 
 func (s *Store) closeWindow(c *chunk) {
-	if c.stage == stored {
-		s.setWindow(c, nil)
+	if c.stage == stored && c.data != nil {
+		s.windowBytes -= cap(c.data)
+		s.spareWindow, c.data = c.data, nil
 	}
 }
 

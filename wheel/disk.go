@@ -157,6 +157,9 @@ func (d *Disk) apply(write *Write) error {
 	if err == nil && len(write.Delete) > 0 {
 		err = d.values.remove(write.Delete, write.DeleteBytes)
 	}
+	for _, id := range write.Warm {
+		d.values.warm(id)
+	}
 	d.values.keptBytes = cmp.Or(write.KeptBytes, d.values.keptBytes)
 	return err
 }

@@ -1,7 +1,6 @@
 package wheel
 
 import (
-	"bytes"
 	"slices"
 	"sync"
 )
@@ -44,7 +43,7 @@ func (s *Store) seal(c *chunk) {
 		return
 	}
 	c.stage, c.slot.open = sealed, nil
-	c.data = s.sorter.join(c.pages, c.slot.start)
+	c.data = s.sorter.join(s.roomFor(c.size+checksumBytes), c.pages, c.slot.start)
 	for _, page := range c.pages {
 		if cap(page) == pageBytes {
 			sparePages.Put((*[pageBytes]byte)(page[:pageBytes]))
@@ -54,20 +53,38 @@ func (s *Store) seal(c *chunk) {
 	s.charge(c, cap(c.data)-c.heldBytes)
 }
 
-// sorter is the scratch space for putting a chunk's items in order.
-type sorter struct {
-	keys          []Key
-	items, sorted [][]byte
-	order         []uint64
+// roomFor returns an empty buffer for a chunk. Those of full chunks are reused.
+func (s *Store) roomFor(size int) []byte {
+	full := s.limits.fullChunkBytes()
+	if size < s.limits.stepBytes() || size > full {
+		return make([]byte, 0, size)
+	}
+	if spare, ok := s.spareChunks.Get().(*[]byte); ok {
+		return (*spare)[:0]
+	}
+	return make([]byte, 0, full)
 }
 
-// join returns the items of pages in order, with room for a checksum. None is
-// due before start.
-func (s *sorter) join(pages [][]byte, start int64) []byte {
+// recycle takes the data of a blob that has reached the disk.
+func (s *Store) recycle(data []byte) {
+	if cap(data) == s.limits.fullChunkBytes() {
+		s.spareChunks.Put(&data)
+	}
+}
+
+// sorter is the scratch space for putting a chunk's items in order.
+type sorter struct {
+	keys  []Key
+	items [][]byte
+	order []uint64
+}
+
+// join appends the items of pages in order. None is due before start.
+func (s *sorter) join(dst []byte, pages [][]byte, start int64) []byte {
 	// A word has the time within the slot above, and the item's number below.
 	const numberBits = 64 - (tickBits + levelBits*topLevel)
 	const number = 1<<numberBits - 1
-	s.keys, s.items, s.sorted, s.order = s.keys[:0], s.items[:0], s.sorted[:0], s.order[:0]
+	s.keys, s.items, s.order = s.keys[:0], s.items[:0], s.order[:0]
 	for _, page := range pages {
 		for len(page) > 0 {
 			key, _, end := readHead(page)
@@ -77,14 +94,10 @@ func (s *sorter) join(pages [][]byte, start int64) []byte {
 	}
 	sortWords(s.order, numberBits, func(a, b uint64) int { return s.keys[a&number].Compare(s.keys[b&number]) })
 	for _, word := range s.order {
-		s.sorted = append(s.sorted, s.items[word&number])
+		dst = append(dst, s.items[word&number]...)
 	}
-	var room [checksumBytes]byte
-	s.sorted = append(s.sorted, room[:])
-	joined := bytes.Join(s.sorted, nil)
 	clear(s.items)
-	clear(s.sorted)
-	return joined[:len(joined)-checksumBytes]
+	return dst
 }
 
 // sortWords sorts words that have the start of a key above lowBits, which is

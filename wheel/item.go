@@ -23,8 +23,8 @@ func (k Key) Compare(other Key) int {
 	return cmp.Compare(k.ID, other.ID)
 }
 
-// Item is what a wheel holds. The payload of one that a wheel hands out is
-// never written to again, so it may be kept but not changed.
+// Item is what a wheel holds. The payload of one that a wheel hands out is only
+// lent, until the next call on the store or any of its wheels.
 type Item struct {
 	Key
 	Payload []byte

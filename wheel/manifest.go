@@ -38,7 +38,7 @@ func (s *Store) WantsSave(now int64) bool {
 func (s *Store) PrepareSave() bool {
 	s.preparedID = cmp.Or(s.preparedID, s.lastID)
 	var chunks []*chunk
-	budget := 4 * s.limits.ChunkBytes
+	budget := s.limits.stepBytes()
 	for _, c := range s.held {
 		if budget > 0 && c.id <= s.preparedID {
 			chunks, budget = append(chunks, c), budget-c.size

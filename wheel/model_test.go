@@ -119,14 +119,20 @@ func (m *machine) Add(t *rapid.T) {
 
 func sameItem(a, b wheel.Item) bool { return a.Key == b.Key && bytes.Equal(a.Payload, b.Payload) }
 
+// kept returns an item that outlives the wheel's loan.
+func kept(item wheel.Item, ok bool) (wheel.Item, bool) {
+	item.Payload = bytes.Clone(item.Payload)
+	return item, ok
+}
+
 func (m *machine) Pop(t *rapid.T) { m.pop(t, anyWheel(t), rapid.IntRange(1, 30).Draw(t, "count")) }
 
 func (m *machine) pop(t *rapid.T, which, count int) {
 	want := m.sorted(which)
 	var got []wheel.Item
 	for range count {
-		peeked, _ := m.wheels[which].Peek()
-		if item, ok := m.wheels[which].Pop(); ok {
+		peeked, _ := kept(m.wheels[which].Peek())
+		if item, ok := kept(m.wheels[which].Pop()); ok {
 			if !sameItem(item, peeked) {
 				t.Fatalf("peeked at %v, and popped %v", peeked.Key, item.Key)
 			}
@@ -134,7 +140,6 @@ func (m *machine) pop(t *rapid.T, which, count int) {
 			delete(m.items[which], item.ID)
 		}
 	}
-	// Compared only now, for a payload must outlive later calls.
 	if want = want[:min(count, len(want))]; !slices.EqualFunc(got, want, sameItem) {
 		t.Fatalf("popped %v, want %v", got, want)
 	}
@@ -167,7 +172,7 @@ func (m *machine) Scan(t *rapid.T) {
 		return id < scan.FromID || id >= scan.BelowID || item.Due < scan.DueFrom
 	})
 	got := map[int64]wheel.Item{}
-	for !m.wheels[which].Scan(&scan, 500, func(item wheel.Item) bool { got[item.ID] = item; return true }) {
+	for !m.wheels[which].Scan(&scan, 500, func(item wheel.Item) bool { got[item.ID], _ = kept(item, true); return true }) {
 		continue
 	}
 	if !maps.EqualFunc(got, want, sameItem) {

@@ -47,6 +47,7 @@ type slot struct {
 	chunks []*chunk
 	open   *chunk // the one that gathers new items, if any
 	at     int    // in Wheel.slots
+	warm   int    // about how many of its last chunks a cascade has had read ahead
 	// counts says how the items spread over the span, for forecasts. It has
 	// one part at level 0, and fanOut above.
 	counts []int64

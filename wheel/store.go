@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"errors"
 	"slices"
+	"sync"
 )
 
 // ErrDamaged means that what is on disk cannot be trusted. Delete it.
@@ -30,6 +31,12 @@ func DefaultLimits() Limits {
 	return Limits{ChunkBytes: 256 << 10, GatherBytes: 32 << 20, BacklogBytes: 16 << 20, WindowBytes: 16 << 20, IndexChanges: 100_000}
 }
 
+// stepBytes is the size of the smallest full chunk, and so makes a step of one.
+func (l Limits) stepBytes() int { return (l.ChunkBytes + 1) / 2 }
+
+// fullChunkBytes has room for the largest full chunk, unless its items are large.
+func (l Limits) fullChunkBytes() int { return l.ChunkBytes * 3 / 2 }
+
 // Backend keeps a store's bytes. [Disk] is the real one.
 type Backend interface {
 	// Submit queues a write without blocking. Writes apply in order.
@@ -49,6 +56,8 @@ type Write struct {
 	Delete []uint64
 	// DeleteBytes is about how much the deleted blobs held.
 	DeleteBytes int
+	// Warm names blobs that are about to be viewed, which should then be quick.
+	Warm []uint64
 	// KeptBytes, unless 0, is about how much all blobs hold after this write.
 	KeptBytes int64
 }
@@ -77,6 +86,7 @@ type Store struct {
 	backlogBytes int
 	submitted    uint64
 	inFlight     []flight
+	warmedBy     uint64 // the last write that asked for blobs to be warmed
 
 	// Since the last save.
 	spent                    []uint64
@@ -88,7 +98,9 @@ type Store struct {
 	savedAt    int64
 	savedBytes int // of the manifest
 
-	sorter sorter
+	sorter      sorter
+	spareWindow []byte
+	spareChunks sync.Pool // of *[]byte, each of Limits.fullChunkBytes
 }
 
 // Err returns the store's first failure.

@@ -64,6 +64,57 @@ func TestItemsCascadeThroughEveryLevelAheadOfTheirTime(t *testing.T) {
 	}
 }
 
+// coldDisk counts the views of blobs that were not warmed before.
+type coldDisk struct {
+	*wheeltest.Memory
+	warmedBy   map[uint64]uint64 // blob to write
+	writes     uint64
+	warm, cold int
+}
+
+func (d *coldDisk) Submit(write *wheel.Write) {
+	d.writes++
+	for _, id := range write.Warm {
+		d.warmedBy[id] = d.writes
+	}
+	d.Memory.Submit(write)
+}
+
+func (d *coldDisk) View(id uint64, read func([]byte) error) error {
+	if applied, _ := d.Applied(); d.warmedBy[id] == 0 || d.warmedBy[id] > applied {
+		d.cold++
+	} else {
+		d.warm++
+	}
+	return d.Memory.View(id, read)
+}
+
+func TestACascadeNeverWaitsForARead(t *testing.T) {
+	const count, slotMs = 20_000, 1 << 16
+	const slot = (epochMs/slotMs + 10) * slotMs
+	disk := &coldDisk{Memory: wheeltest.NewMemory(), warmedBy: map[uint64]uint64{}}
+	store, _ := openStore(t, disk, smallLimits())
+	wheels := []*wheel.Wheel{store.NewWheel(everything), store.NewWheel(everything)}
+	for id := range int64(count) {
+		wheels[id%2].Add(itemDue(slot+id*997%slotMs, id, 200), epochMs)
+	}
+	store.Save(nil, epochMs)
+	chunks := len(disk.Stored) - 1 // the manifest is the other blob
+
+	// A write applies only once upkeep can do nothing more without it.
+	for disk.Late = true; ; disk.Apply(1) {
+		for store.Upkeep(slot - slotMs/5) {
+			continue
+		}
+		if !store.AwaitsDisk() {
+			break
+		}
+	}
+	if disk.cold != 0 || disk.warm != chunks {
+		t.Errorf("of %d chunks, the cascade read %d warm and %d cold", chunks, disk.warm, disk.cold)
+	}
+}
+
 func TestAPeakInOneMillisecondStreamsInBoundedMemory(t *testing.T) {
 	const count, payloadBytes, mostHeap = 300_000, 200, 6 << 20
 	backend := wheeltest.NewMemory()

@@ -6,7 +6,7 @@ import "math"
 // reports whether there was any to do. Call it until there is none, and again
 // about every second.
 func (s *Store) Upkeep(now int64) (busy bool) {
-	if s.backlogged() || s.err != nil {
+	if s.AwaitsDisk() || s.err != nil {
 		return false
 	}
 	busy, s.hurried = s.compact(), false
@@ -25,6 +25,12 @@ func (s *Store) Upkeep(now int64) (busy bool) {
 	return busy
 }
 
+// AwaitsDisk reports that upkeep can go on only when the backend has caught up.
+func (s *Store) AwaitsDisk() bool {
+	applied, _ := s.backend.Applied()
+	return s.backlogged() || applied < s.warmedBy
+}
+
 // Pressed reports that upkeep has fallen behind, and should not be put off.
 func (s *Store) Pressed() bool { return s.hurried || s.Full() }
 
@@ -35,9 +41,13 @@ func (w *Wheel) cascade(now int64) bool {
 		return false
 	}
 	w.store.hurried = now > s.start-(s.start-s.ripeAt())/8
-	for budget := w.store.limits.ChunkBytes; budget > 0 && len(s.chunks) > 0 && w.store.err == nil; {
+	if s.warm == 0 {
+		w.store.readAhead(s)
+		return true
+	}
+	for budget := w.store.limits.stepBytes(); budget > 0 && min(s.warm, len(s.chunks)) > 0 && w.store.err == nil; {
 		c := s.chunks[len(s.chunks)-1]
-		budget -= c.bytesLeft()
+		budget, s.warm = budget-c.bytesLeft(), s.warm-1
 		if tick := spanAt(0, c.head.Due); tick == spanAt(0, c.lastDue) && c.stage != gathering {
 			// A peak: the whole chunk shares one slot of level 0, so it moves unread.
 			s.count(c.head.Due, -c.count)
@@ -49,6 +59,22 @@ func (w *Wheel) cascade(now int64) bool {
 		}
 	}
 	return true
+}
+
+// readAhead has the backend read the chunks that a slot cascades next. They may
+// have lain on the disk for days, and no delivery should wait while they come back.
+func (s *Store) readAhead(from *slot) {
+	var ids []uint64
+	for budget := 16 * s.limits.ChunkBytes; budget > 0 && from.warm < len(from.chunks); {
+		from.warm++
+		if c := from.chunks[len(from.chunks)-from.warm]; c.stage == stored {
+			ids, budget = append(ids, c.id), budget-max(c.size, s.limits.ChunkBytes/16)
+		}
+	}
+	if len(ids) > 0 {
+		s.submit(&Write{Warm: ids})
+		s.warmedBy = s.submitted
+	}
 }
 
 func (w *Wheel) ripeSlot(now int64) *slot {
@@ -92,7 +118,7 @@ func (w *Wheel) tidy(now int64) bool {
 	if len(w.untidy) == 0 {
 		return false
 	}
-	for budget := w.store.limits.ChunkBytes; budget > 0 && len(w.untidy) > 0; w.untidy = w.untidy[1:] {
+	for budget := w.store.limits.stepBytes(); budget > 0 && len(w.untidy) > 0; w.untidy = w.untidy[1:] {
 		c := w.untidy[0]
 		if c.stage == gone {
 			continue

@@ -154,6 +154,14 @@ func (v *values) view(id uint64, read func([]byte) error) error {
 	return err
 }
 
+// warm maps a blob's pages, by summing them. Damage is for its reader to find.
+func (v *values) warm(id uint64) {
+	_ = v.viewOnce(id, func(value []byte) error {
+		intact(value)
+		return nil
+	})
+}
+
 func (v *values) viewOnce(id uint64, read func([]byte) error) (err error) {
 	defer asDamage(&err)
 	latest := v.reader()

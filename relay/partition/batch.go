@@ -95,8 +95,7 @@ func (p *Partition) newBatch(now int64) *Batch {
 	p.spare = weak.Pointer[Batch]{}
 	*b = Batch{
 		Partition: p, Next: p.Checkpoint, carrying: p.carrying, now: now,
-		Writes: emptied(b.Writes), popped: emptied(b.popped), settled: b.settled[:0],
-		arena: arena{emptied(b.records), emptied(b.headers), b.text[:0]},
+		Writes: b.Writes[:0], popped: b.popped[:0], settled: b.settled[:0], arena: b.rewound(),
 	}
 	return b
 }
@@ -158,7 +157,7 @@ func (b *Batch) Doubt() {
 	for _, item := range b.popped {
 		b.deadBytes += int64(len(item.Payload))
 	}
-	b.popped = nil
+	b.popped, b.arena = nil, arena{}
 	for i := range b.Writes {
 		b.Writes[i].Record = nil
 	}

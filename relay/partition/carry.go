@@ -101,6 +101,7 @@ func (b *planner) scan(scan *wheel.Scan, move func(*Reading) bool) bool {
 		if b.full() || len(b.Writes) >= limit {
 			return false
 		}
+		item.Payload = b.keep(item.Payload)
 		r, mark := b.p.unpack(item, &b.record), len(b.Writes)
 		if !move(&r) {
 			b.Writes = b.Writes[:mark]

@@ -65,6 +65,9 @@ func (l *Ledger) Err() error { return l.store.Err() }
 // Full reports that the disk is behind, so that ingesting should wait.
 func (l *Ledger) Full() bool { return l.store.Full() }
 
+// AwaitsDisk reports that [Ledger.Upkeep] has stopped only until the disk catches up.
+func (l *Ledger) AwaitsDisk() bool { return l.store.AwaitsDisk() }
+
 // Pressed reports that [Ledger.Upkeep] should not be put off.
 func (l *Ledger) Pressed() bool { return l.store.Pressed() }
 

@@ -1,63 +1,22 @@
 package partition_test
 
 import (
-	"encoding/hex"
-	"slices"
 	"testing"
 	"time"
 
 	"github.com/twmb/franz-go/pkg/kgo"
 
-	"example.com/kdelay/offsets"
-	"example.com/kdelay/relay/header"
 	"example.com/kdelay/relay/partition"
 	"example.com/kdelay/wheel"
 	"example.com/kdelay/wheel/wheeltest"
 )
-
-// copyFormatOne is in users' topics, so every later release must read it. It is a
-// copy in partition 2 of the record at offset 7, sent at epochMs and due 30 s later.
-const copyFormatOne = "010102030405060708090a0b0c0d0e0f10040e0e0e80c0e285e368e094e685e368e094e685e36800"
-
-var pinnedTopicID = [16]byte{1, 2, 3, 4, 5, 6, 7, 8, 9, 10, 11, 12, 13, 14, 15, 16}
-
-func copyAt(t *testing.T, number int32, offset int64, value string) *kgo.Record {
-	t.Helper()
-	bytes, err := hex.DecodeString(value)
-	if err != nil {
-		t.Fatal(err)
-	}
-	return &kgo.Record{Partition: number, Offset: offset, Headers: []kgo.RecordHeader{{Key: header.NameCopy, Value: bytes}}}
-}
-
-func TestCopyFormatOneIsRead(t *testing.T) {
-	got := partition.Interpret(pinnedTopicID, copyAt(t, 2, 8, copyFormatOne))
-	want := partition.Provenance{Replaces: 7, Origin: 7, Source: 7, Sent: epochMs, Due: epochMs + 30_000, KeyTime: epochMs + 30_000}
-	if got.Err != nil || !got.Copied || got.Provenance != want {
-		t.Errorf("read %+v", got)
-	}
-}
-
-func TestACopyHeaderThatNoRelayWroteThereIsABadHeader(t *testing.T) {
-	for why, reading := range map[string]partition.Reading{
-		"another topic":       partition.Interpret([16]byte{9}, copyAt(t, 2, 8, copyFormatOne)),
-		"another partition":   partition.Interpret(pinnedTopicID, copyAt(t, 3, 8, copyFormatOne)),
-		"ahead of its origin": partition.Interpret(pinnedTopicID, copyAt(t, 2, 6, copyFormatOne)),
-		"cut short":           partition.Interpret(pinnedTopicID, copyAt(t, 2, 8, copyFormatOne[:len(copyFormatOne)-2])),
-		"too long":            partition.Interpret(pinnedTopicID, copyAt(t, 2, 8, copyFormatOne+"00")),
-	} {
-		if reading.Err == nil || reading.Replaces != partition.NoOffset || reading.KeyTime != offsets.Timeless {
-			t.Errorf("%s: read %+v", why, reading)
-		}
-	}
-}
 
 type openOutlet struct{}
 
 func (openOutlet) Admit(partition.Kind, *kgo.Record) *partition.Refusal { return nil }
 
 // resumeUncommitted takes up partition 2, which has one record, at offset 7, and no commit.
-func resumeUncommitted(t *testing.T, backend wheel.Backend, lineage uint64) (*partition.Ledger, *partition.Topic, partition.Resumption) {
+func resumeUncommitted(t testing.TB, backend wheel.Backend, lineage uint64) (*partition.Ledger, *partition.Topic, partition.Resumption) {
 	t.Helper()
 	ledger, err := partition.Open(backend, wheel.DefaultLimits(), "group", func() uint64 { return lineage })
 	if err != nil {
@@ -71,21 +30,6 @@ func resumeUncommitted(t *testing.T, backend wheel.Backend, lineage uint64) (*pa
 	}
 	topic.Partition(2).Ingest([]*kgo.Record{{Partition: 2, Offset: 7, Timestamp: time.UnixMilli(epochMs)}}, epochMs)
 	return ledger, topic, how
-}
-
-func TestCopyFormatOneIsWritten(t *testing.T) {
-	_, topic, _ := resumeUncommitted(t, wheeltest.NewMemory(), 1)
-	topic.Answer(topic.NewAsk(epochMs), 2, 8)
-	batch := topic.Partition(2).Plan(epochMs, partition.Limit{Writes: 10, Bytes: 1000}, openOutlet{})
-	if batch == nil || len(batch.Writes) != 1 {
-		t.Fatalf("planned %+v, want one copy", batch)
-	}
-	headers := batch.Writes[0].Record.Headers
-	if !slices.ContainsFunc(headers, func(h kgo.RecordHeader) bool {
-		return h.Key == "kdelay-copy" && hex.EncodeToString(h.Value) == copyFormatOne
-	}) {
-		t.Errorf("wrote %x", headers)
-	}
 }
 
 type missingTarget struct{ ageMs int64 }

@@ -42,7 +42,7 @@ func unpack(record *kgo.Record, payload []byte) {
 		var name, value []byte
 		name, rest = unpackBytes(rest)
 		value, rest = unpackBytes(rest)
-		// The wheel never changes a payload, so a name needs no copy of its own.
+		// A payload outlasts the use of its record, so a name needs no copy of its own.
 		record.Headers = append(record.Headers, kgo.RecordHeader{Key: unsafe.String(unsafe.SliceData(name), len(name)), Value: value})
 	}
 }

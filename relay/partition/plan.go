@@ -138,6 +138,13 @@ func (b *planner) takeOutOfTurn(offset, size int64) {
 	b.deadBytes += size
 }
 
+// pop takes the wheel's first record, for as long as the batch lasts.
+func (b *planner) pop() (wheel.Item, bool) {
+	item, ok := b.p.wheel.Pop()
+	item.Payload = b.keep(item.Payload)
+	return item, ok
+}
+
 // first returns the wheel's first record that the batch has not taken.
 func (b *planner) first() (wheel.Key, bool) {
 	for {
@@ -145,7 +152,7 @@ func (b *planner) first() (wheel.Key, bool) {
 		if !ok || !b.p.lent.Has(filed.ID) {
 			return filed, ok
 		}
-		if item, ok := b.p.wheel.Pop(); ok {
+		if item, ok := b.pop(); ok {
 			b.popped = append(b.popped, item)
 			b.deadBytes -= min(b.deadBytes, int64(len(item.Payload)))
 		}
@@ -201,7 +208,7 @@ func (b *planner) release() {
 		if filed.Due != offsets.Timeless && b.overRate() {
 			return
 		}
-		item, ok := p.wheel.Pop()
+		item, ok := b.pop()
 		if !ok {
 			return
 		}

@@ -11,40 +11,6 @@ import (
 	"example.com/kdelay/relay/header"
 )
 
-// arena hands out the parts of a batch's records from a few large allocations.
-// When one is used up, it is left to its records and a larger one takes its place.
-type arena struct {
-	records []kgo.Record
-	headers []kgo.RecordHeader
-	text    []byte
-}
-
-// carve returns the next n elements of slab.
-func carve[T any](slab *[]T, n int) []T {
-	if cap(*slab)-len(*slab) < n {
-		*slab = make([]T, 0, 2*cap(*slab)+4*n)
-	}
-	start := len(*slab)
-	*slab = (*slab)[:start+n]
-	return (*slab)[start : start+n : start+n]
-}
-
-// emptied returns a slab to be used again, which keeps nothing else alive.
-func emptied[T any](slab []T) []T {
-	clear(slab)
-	return slab[:0]
-}
-
-// newRecord returns an empty record with room for this many headers.
-func (a *arena) newRecord(headers int) *kgo.Record {
-	record := &carve(&a.records, 1)[0]
-	record.Headers = carve(&a.headers, headers)[:0]
-	return record
-}
-
-// keep returns a copy of a short value.
-func (a *arena) keep(value []byte) []byte { return append(carve(&a.text, len(value))[:0], value...) }
-
 // derive returns a record with the key and the value of the one at hand, those
 // of its headers that have one of the roles, and room for more.
 func (b *planner) derive(topic string, more int, roles ...header.Role) *kgo.Record {

@@ -35,7 +35,10 @@ func (w *world) settle() {
 		}
 	}
 	for _, r := range w.relays {
-		for steps := 0; r.ledger.Upkeep(r.clock()); steps++ {
+		for steps := 0; r.ledger.Upkeep(r.clock()) || r.ledger.AwaitsDisk(); steps++ {
+			if r.ledger.AwaitsDisk() {
+				r.disk.Flush()
+			}
 			if steps == mostRounds {
 				w.failf("the upkeep of relay %d never ends", r.number)
 			}

@@ -2,6 +2,9 @@ package partition_test
 
 import (
 	"slices"
+	"strings"
+
+	"github.com/twmb/franz-go/pkg/kgo"
 
 	"example.com/kdelay/offsets"
 	"example.com/kdelay/relay/partition"
@@ -69,9 +72,9 @@ func cloneWrites(writes []partition.Write) []partition.Write {
 	writes = slices.Clone(writes)
 	for i := range writes {
 		record := *writes[i].Record
-		record.Headers = slices.Clone(record.Headers)
-		for j := range record.Headers {
-			record.Headers[j].Value = slices.Clone(record.Headers[j].Value)
+		record.Key, record.Value, record.Headers = slices.Clone(record.Key), slices.Clone(record.Value), slices.Clone(record.Headers)
+		for j, h := range record.Headers {
+			record.Headers[j] = kgo.RecordHeader{Key: strings.Clone(h.Key), Value: slices.Clone(h.Value)}
 		}
 		writes[i].Record = &record
 	}

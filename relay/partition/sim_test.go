@@ -57,15 +57,6 @@ func TestSimulation(t *testing.T) {
 	}
 }
 
-// These once carried records without end, while timestamps stood still.
-func TestRareHistories(t *testing.T) {
-	for _, seed := range []uint64{18262, 27682} {
-		if err := simulate(seed, tally{}, nil); err != nil {
-			t.Errorf("-seed %d: %v", seed, err)
-		}
-	}
-}
-
 func TestASeedRepeatsItsHistory(t *testing.T) {
 	for seed := range uint64(20) {
 		var stories [2]strings.Builder

@@ -1,0 +1,52 @@
+package partition_test
+
+import (
+	"strconv"
+	"testing"
+	"time"
+
+	"github.com/twmb/franz-go/pkg/kgo"
+
+	"example.com/kdelay/relay/header"
+	"example.com/kdelay/relay/partition"
+	"example.com/kdelay/wheel"
+)
+
+// BenchmarkPlanAPeak turns 200-byte records that are all due at once, and on
+// disk, into deliveries. Run it with -benchtime 2000000x.
+func BenchmarkPlanAPeak(b *testing.B) {
+	const due = epochMs + 1000
+	disk, err := wheel.OpenDisk(b.TempDir())
+	if err != nil {
+		b.Fatal(err)
+	}
+	ledger, topic, _ := resumeUncommitted(b, disk, 1)
+	p := topic.Partition(2)
+	record := &kgo.Record{
+		Partition: 2, Timestamp: time.UnixMilli(epochMs), Key: make([]byte, 16), Value: make([]byte, 200),
+		Headers: []kgo.RecordHeader{{Key: header.NameDeliverAt, Value: strconv.AppendInt(nil, due, 10)}},
+	}
+	for range b.N {
+		record.Offset = p.Position
+		p.Ingest([]*kgo.Record{record}, epochMs)
+	}
+	for ledger.Save(epochMs); ledger.Saving(); {
+		time.Sleep(time.Millisecond)
+	}
+	topic.Answer(topic.NewAsk(due), 2, p.Position)
+
+	b.ReportAllocs()
+	b.ResetTimer()
+	for delivered := 0; delivered < b.N; {
+		batch := p.Plan(due, partition.Limit{Writes: 2000, Bytes: 1 << 20, Deliveries: 2000}, openOutlet{})
+		if batch == nil {
+			b.Fatalf("the plans ended after %d records: %v", delivered, ledger.Err())
+		}
+		delivered += batch.Deliveries
+		batch.Commit()
+	}
+	b.StopTimer()
+	if err := disk.Close(); err != nil {
+		b.Fatal(err)
+	}
+}
