@@ -55,7 +55,8 @@ type haul struct {
 	blocked func() bool
 }
 
-func nowMs() int64 { return time.Now().UnixMilli() }
+// diskPollMs is how soon work that waits for the disk is tried again.
+const diskPollMs = 2
 
 func newLoop(r *Relay) (l *loop, err error) {
 	l = &loop{
@@ -111,7 +112,7 @@ func (l *loop) openFeed(blocked func() bool) (*feed.Feed, error) {
 }
 
 func (l *loop) run(ctx context.Context) error {
-	const choresEveryMs = 250
+	const choresEvery = 250 * time.Millisecond
 	timer := time.NewTimer(0)
 	var choresAt time.Time
 	for ctx.Err() == nil && l.fatal == nil {
@@ -119,54 +120,57 @@ func (l *loop) run(ctx context.Context) error {
 			(<-l.posts)()
 		}
 		l.tendStore()
-		sleepMs := int64(choresEveryMs)
+		wakeAt := int64(partition.Never)
 		if l.store.ledger != nil {
-			sleepMs = l.turn() - nowMs()
+			wakeAt = l.turn()
 		}
 		if time.Now().After(choresAt) {
 			l.chores()
-			choresAt = time.Now().Add(choresEveryMs * time.Millisecond)
+			choresAt = time.Now().Add(choresEvery)
 		}
-		if sleepMs > 0 {
-			timer.Reset(min(untilMs(min(sleepMs, choresEveryMs)), time.Until(choresAt)))
-			select {
-			case f := <-l.posts:
-				f()
-			case <-timer.C:
-			case <-ctx.Done():
-			}
+		// A timer may be late by its slack, so the last stretch goes without one.
+		wait := until(wakeAt)
+		if wait < timerSlack*5/4 && len(l.asker.sentAt) == 0 {
+			doze(wait)
+			continue
+		}
+		if len(l.asker.sentAt) == 0 {
+			wait -= timerSlack
+		}
+		timer.Reset(min(wait, time.Until(choresAt)))
+		select {
+		case f := <-l.posts:
+			f()
+		case <-timer.C:
+		case <-ctx.Done():
 		}
 	}
 	l.shutDown()
 	return l.fatal
 }
 
-// untilMs returns the time to the start of the millisecond that is ms from this one.
-func untilMs(ms int64) time.Duration {
-	return time.Duration(ms)*time.Millisecond - time.Duration(time.Now().Nanosecond())%time.Millisecond
-}
-
 // turn gives each kind of work a share of time, and returns when there is more.
 // Shares follow one another's length, so that none starves under another's load.
 func (l *loop) turn() (wakeAt int64) {
 	const readSlice = 20 * time.Millisecond
-	began := time.Now()
+	began, waited := time.Now(), l.releaser.waited
 	slice := max(readSlice, l.releaser.lastTook)
 	wakeAt = min(l.serveHauls(slice), l.advanceTopics(slice))
 	l.ask()
 	wakeAt = min(wakeAt, l.release())
-	// A short turn earns one step. Only a heavy load needs more to be kept up with.
-	return min(wakeAt, l.upkeep((time.Since(began)-readSlice/2)/2))
+	// A slow answer from Kafka earns upkeep nothing: deliveries are behind after one.
+	worked := time.Since(began) - (l.releaser.waited - waited)
+	return min(wakeAt, l.upkeep(worked/2, wakeAt))
 }
 
-// upkeep does the store's own work for up to slice. Unless that is pressing, it
-// rests in between: flat out, a cascade would make every delivery beside it late.
-func (l *loop) upkeep(slice time.Duration) (wakeAt int64) {
-	const restPerWork, longestRest = 10, 10 * time.Millisecond
+// upkeep does the store's own work for up to slice, and at least a step. Unless
+// that is pressing, it rests in between, and waits a while for a lull before the
+// loop's next work. Flat out, a cascade would make every delivery beside it late.
+func (l *loop) upkeep(slice time.Duration, nextWork int64) (wakeAt int64) {
+	const step, restPerWork, longestRest = time.Millisecond, 5, 10 * time.Millisecond
 	began, notBefore := time.Now(), l.upkeepAt
-	// Deliveries wait for the answer to an ask, so for a while that goes first.
-	if answerAt := l.asker.expectedBy(0); answerAt.After(notBefore) && began.Sub(notBefore) < longestRest {
-		notBefore = answerAt
+	if until(nextWork) < step || began.Before(l.asker.expectedBy(0)) {
+		notBefore = notBefore.Add(longestRest)
 	}
 	if began.Before(notBefore) && !l.store.ledger.Pressed() {
 		return notBefore.UnixMilli() + 1
@@ -177,12 +181,14 @@ func (l *loop) upkeep(slice time.Duration) (wakeAt int64) {
 			return 0
 		}
 	}
+	if l.upkeepAt = began; l.store.ledger.AwaitsDisk() {
+		return nowMs() + diskPollMs
+	}
 	return partition.Never
 }
 
 // serveHauls reads what has been fetched, each haul for up to slice.
 func (l *loop) serveHauls(slice time.Duration) (wakeAt int64) {
-	const blockedPollMs = 2
 	wakeAt = partition.Never
 	l.hauls = slices.DeleteFunc(l.hauls, func(h haul) bool {
 		for until := time.Now().Add(slice); !h.blocked(); {
@@ -194,7 +200,7 @@ func (l *loop) serveHauls(slice time.Duration) (wakeAt int64) {
 				return false
 			}
 		}
-		wakeAt = min(wakeAt, nowMs()+blockedPollMs)
+		wakeAt = min(wakeAt, nowMs()+diskPollMs)
 		return false
 	})
 	return wakeAt

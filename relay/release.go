@@ -18,13 +18,14 @@ import (
 // The size of a transaction. Larger ones drain a peak faster, but everything
 // else that comes due waits for them.
 const (
-	transactionWrites = 20_000
+	transactionWrites = 16_000
 	transactionBytes  = 8 << 20
 )
 
 const (
-	// transactionGap lets a trickle share transactions.
-	transactionGap = time.Millisecond
+	// beat is the least time from one transaction's start to the next, which lets a
+	// trickle share them. A slow one is thus followed at once.
+	beat = 4 * time.Millisecond
 	// A checkpoint with no records is refused if it follows a transaction closely.
 	loneCheckpointGap = 100 * time.Millisecond
 	checkpointEvery   = time.Second
@@ -35,8 +36,9 @@ type releaser struct {
 	notBefore    time.Time
 	lastEnded    time.Time
 	lastTook     time.Duration
-	checkpointAt time.Time // when every partition next joins, if only to move its checkpoint
-	failures     int       // in a row
+	waited       time.Duration // for transactions to end, in all
+	checkpointAt time.Time     // when every partition next joins, if only to move its checkpoint
+	failures     int           // in a row
 	failingSince time.Time
 	everOpened   bool
 
@@ -74,7 +76,7 @@ func (l *loop) release() (wakeAt int64) {
 		return partition.Never
 	}
 	if wait := time.Until(r.notBefore); wait > 0 {
-		return r.notBefore.UnixMilli() + 1
+		return r.notBefore.UnixMilli()
 	}
 	var due, idle []*claim
 	var suspect *claim
@@ -118,7 +120,7 @@ func (l *loop) release() (wakeAt int64) {
 		l.transact([]*claim{suspect}, nil)
 	}
 	if wrote || len(due) > 0 || suspect != nil {
-		return 0
+		return r.notBefore.UnixMilli()
 	}
 	return wakeAt
 }
@@ -180,10 +182,16 @@ func (l *loop) transact(due, idle []*claim) (wrote bool) {
 		return false
 	}
 
-	l.conclude(transaction.End(), parts, claims)
-	r := &l.releaser
+	r, planned := &l.releaser, time.Now()
+	outcome := transaction.End()
+	r.waited += time.Since(planned)
+	l.conclude(outcome, parts, claims)
 	r.lastEnded, r.lastTook = time.Now(), time.Since(began)
-	r.notBefore = r.lastEnded.Add(transactionGap - r.lastTook/16 + time.Duration(min(r.failures*r.failures, 50))*10*time.Millisecond)
+	// Records come due as a millisecond starts, so the beat falls there too.
+	r.notBefore = began.Add(beat - time.Duration(began.Nanosecond())%time.Millisecond)
+	if r.failures > 0 {
+		r.notBefore = r.lastEnded.Add(time.Duration(min(r.failures*r.failures, 50)) * 10 * time.Millisecond)
+	}
 	return true
 }
 
