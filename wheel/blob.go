@@ -25,6 +25,9 @@ type blob struct {
 	data    []byte // all of it, until it is stored
 	stage   stage
 	checked bool // against its checksum, since it was stored or the store opened
+	// imminent is for a chunk that was saved just before its time. Its data may stay
+	// as its window, for readers of the newest log file wait while that is synced.
+	imminent bool
 }
 
 func (s *Store) newBlob(data []byte) blob {
@@ -69,12 +72,21 @@ func (s *Store) collect() {
 		s.backlogBytes -= f.bytes
 		for _, b := range f.blobs {
 			if b.stage == writing {
-				s.recycle(b.data)
-				b.stage, b.data = stored, nil
+				s.land(b)
 			}
 		}
 		s.saving = s.saving && !f.save
 	}
+}
+
+// land notes that a blob is on the disk.
+func (s *Store) land(b *blob) {
+	if b.stage = stored; b.imminent && s.windowBytes+cap(b.data) <= s.limits.WindowBytes/4 {
+		s.windowBytes += cap(b.data)
+		return
+	}
+	s.recycle(b.data)
+	b.data = nil
 }
 
 // view lends out the whole of a blob, unless the store has failed.

@@ -35,7 +35,7 @@ func (s *Store) WantsSave(now int64) bool {
 
 // PrepareSave writes a little of what was in memory at its first call since the
 // last save, and reports whether there is more. It keeps [Store.Save] short.
-func (s *Store) PrepareSave() bool {
+func (s *Store) PrepareSave(now int64) bool {
 	s.preparedID = cmp.Or(s.preparedID, s.lastID)
 	var chunks []*chunk
 	budget := s.limits.stepBytes()
@@ -44,8 +44,16 @@ func (s *Store) PrepareSave() bool {
 			chunks, budget = append(chunks, c), budget-c.size
 		}
 	}
-	s.writeChunks(chunks...)
+	s.saveChunks(chunks, now)
 	return budget <= 0
+}
+
+func (s *Store) saveChunks(chunks []*chunk, now int64) {
+	const imminentMs = 4000
+	for _, c := range chunks {
+		c.imminent = c.slot.level == 0 && c.head.Due < now+imminentMs
+	}
+	s.writeChunks(chunks...)
 }
 
 // Saving reports whether the last save is still on its way to the disk.
@@ -61,7 +69,7 @@ func (s *Store) Save(state []byte, now int64) {
 		return
 	}
 	s.flushJournal()
-	s.writeChunks(slices.Clone(s.held)...)
+	s.saveChunks(slices.Clone(s.held), now)
 	write := &Write{Delete: s.spent, DeleteBytes: s.spentBytes}
 
 	out := binary.AppendUvarint(nil, manifestVersion)

@@ -245,7 +245,7 @@ func (m *machine) Forget(t *rapid.T) {
 	}
 }
 
-func (m *machine) PrepareSave(*rapid.T) { m.store.PrepareSave() }
+func (m *machine) PrepareSave(*rapid.T) { m.store.PrepareSave(m.now) }
 
 func (m *machine) Save(*rapid.T) {
 	if !m.store.Saving() {

@@ -115,6 +115,23 @@ func TestACascadeNeverWaitsForARead(t *testing.T) {
 	}
 }
 
+func TestASaveLeavesInMemoryWhatIsAboutToLeave(t *testing.T) {
+	disk := &coldDisk{Memory: wheeltest.NewMemory()}
+	store, _ := openStore(t, disk, smallLimits())
+	w := store.NewWheel(everything)
+	w.Add(itemDue(epochMs+1000, 0, 200), epochMs)
+	w.Add(itemDue(epochMs+10_000, 1, 200), epochMs)
+	store.Save(nil, epochMs)
+	if store.Saving() {
+		t.Fatal("the save has not ended")
+	}
+	for id := range 2 {
+		if item, _ := w.Pop(); item.ID != int64(id) || len(item.Payload) != 200 || disk.cold != id {
+			t.Errorf("popped %v after %d reads, want id and reads of %d", item.Key, disk.cold, id)
+		}
+	}
+}
+
 func TestAPeakInOneMillisecondStreamsInBoundedMemory(t *testing.T) {
 	const count, payloadBytes, mostHeap = 300_000, 200, 6 << 20
 	backend := wheeltest.NewMemory()

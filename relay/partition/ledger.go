@@ -75,7 +75,7 @@ func (l *Ledger) Pressed() bool { return l.store.Pressed() }
 // is more. Call it at least every second.
 func (l *Ledger) Upkeep(now int64) bool {
 	if l.store.WantsSave(now) {
-		if l.store.PrepareSave() {
+		if l.store.PrepareSave(now) {
 			return true
 		}
 		l.Save(now)
