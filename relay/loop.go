@@ -120,21 +120,19 @@ func (l *loop) run(ctx context.Context) error {
 			(<-l.posts)()
 		}
 		l.tendStore()
-		wakeAt := int64(partition.Never)
+		wakeAt, sharp := int64(partition.Never), false
 		if l.store.ledger != nil {
-			wakeAt = l.turn()
+			wakeAt, sharp = l.turn()
 		}
 		if time.Now().After(choresAt) {
 			l.chores()
 			choresAt = time.Now().Add(choresEvery)
 		}
-		// A timer may be late by its slack, so the last stretch goes without one.
 		wait := until(wakeAt)
-		if wait < timerSlack*5/4 && len(l.asker.sentAt) == 0 {
+		if wait <= 0 || sharp && wait < timerSlack*5/4 {
 			doze(wait)
 			continue
-		}
-		if len(l.asker.sentAt) == 0 {
+		} else if sharp {
 			wait -= timerSlack
 		}
 		timer.Reset(min(wait, time.Until(choresAt)))
@@ -151,16 +149,20 @@ func (l *loop) run(ctx context.Context) error {
 
 // turn gives each kind of work a share of time, and returns when there is more.
 // Shares follow one another's length, so that none starves under another's load.
-func (l *loop) turn() (wakeAt int64) {
+//
+// sharp means that a delivery may be due just then, and none waits for an answer.
+func (l *loop) turn() (wakeAt int64, sharp bool) {
 	const readSlice = 20 * time.Millisecond
 	began, waited := time.Now(), l.releaser.waited
 	slice := max(readSlice, l.releaser.lastTook)
 	wakeAt = min(l.serveHauls(slice), l.advanceTopics(slice))
 	l.ask()
-	wakeAt = min(wakeAt, l.release())
+	releaseAt := l.release()
+	wakeAt = min(wakeAt, releaseAt)
 	// A slow answer from Kafka earns upkeep nothing: deliveries are behind after one.
 	worked := time.Since(began) - (l.releaser.waited - waited)
-	return min(wakeAt, l.upkeep(worked/2, wakeAt))
+	wakeAt = min(wakeAt, l.upkeep(worked/2, wakeAt))
+	return wakeAt, wakeAt == releaseAt && len(l.asker.sentAt) == 0
 }
 
 // upkeep does the store's own work for up to slice, and at least a step. Unless
