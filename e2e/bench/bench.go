@@ -24,7 +24,8 @@ var catalogue = []entry{
 	{"index", "copy", "reading and indexing that backlog"},
 	{"restart", "", "kill -9 and a start with it pending"},
 	{"idle", "", "CPU and transactions with it pending"},
-	{"cascade", "floor", "lateness with it pending, while a large slot cascades"},
+	{"cascade-floor", "", "the floor again, with the cascade's flow and in turn with it"},
+	{"cascade", "floor cascade-floor", "lateness with it pending, while a large slot cascades"},
 	{"index-ids", "copy", "indexing with a delay-id on each record"},
 	{"index-wide", "index", "indexing over 300 partitions"},
 	{"large", "", "records of 900 kB, due at once"},
@@ -109,15 +110,15 @@ func (b *bench) measureAll(ctx context.Context) {
 	b.inTurn(ctx, measurement{"redis-drain", redisDrain}, measurement{"drain", relayDrain})
 
 	plain := shape{count: b.sizes.Backlog, valueBytes: valueBytes, partitions: partitions}
-	b.withBacklog(ctx, plain, []string{"copy", "index", "restart", "idle", "cascade"}, func(ctx context.Context, k *backlog) {
+	b.withBacklog(ctx, plain, []string{"copy", "index", "restart", "idle", "cascade-floor", "cascade"}, func(ctx context.Context, k *backlog) {
 		b.inTurn(ctx, measurement{"copy", k.copy}, measurement{"index", k.index})
-		b.share(ctx, []string{"restart", "idle", "cascade"}, func(ctx context.Context, t *trial) error {
+		b.share(ctx, []string{"restart", "idle", "cascade-floor", "cascade"}, func(ctx context.Context, t *trial) error {
 			if err := k.keepPending(ctx, t); err != nil {
 				return err
 			}
 			b.inTurn(ctx, measurement{"restart", k.restart})
 			b.inTurn(ctx, measurement{"idle", k.idle})
-			b.inTurn(ctx, measurement{"cascade", k.cascade})
+			b.inTurn(ctx, measurement{"cascade-floor", cascadeFloor}, measurement{"cascade", k.cascade})
 			return nil
 		})
 	})

@@ -27,9 +27,10 @@ func panels(s sizes) []panel {
 	return []panel{
 		{"p99 lateness at " + grouped(float64(s.Trickle.PerSecond)) + " records a second", "lower", p99Lateness, []row{
 			{"kdelay", "lateness", false},
-			{"kdelay, " + grouped(float64(s.Backlog)) + " pending", "cascade", false},
 			{"Kafka's floor", "floor", true},
 			{"Redis sorted set", "redis-lateness", true},
+			{"kdelay, " + grouped(float64(s.Backlog)) + " pending", "cascade", false},
+			{"the floor in turn with that", "cascade-floor", true},
 		}},
 		{"Drain of " + grouped(float64(s.Peak)) + " records due at once", "higher", throughput, []row{
 			{"kdelay", "drain", false},

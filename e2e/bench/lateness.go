@@ -7,23 +7,40 @@ import (
 	"time"
 )
 
-func floorLateness(ctx context.Context, t *trial) error {
-	r, err := t.newRoute(ctx, partitions)
+// startFloor returns a route that the floor serves, and that no relay takes for its own.
+func (t *trial) startFloor(ctx context.Context) (*route, *meter, error) {
+	r, err := t.newRouteFrom(ctx, "floor-", partitions)
 	if err != nil {
-		return err
+		return nil, nil, err
 	}
 	process, logPath, err := t.startBaseline("floor", r)
 	if err != nil {
-		return err
+		return nil, nil, err
 	}
 	if err := awaitLine(ctx, logPath, baselineReady); err != nil {
-		return err
+		return nil, nil, err
 	}
 	m, err := t.startMeter(ctx, process.PID(), "")
+	return r, m, err
+}
+
+func floorLateness(ctx context.Context, t *trial) error {
+	r, m, err := t.startFloor(ctx)
 	if err != nil {
 		return err
 	}
 	return t.lateness(ctx, r, m)
+}
+
+// cascadeFloor gives the floor the same flow and window as a cascade has. The
+// broker's pauses decide the 99th percentile, and they grow as the benchmark goes on.
+func cascadeFloor(ctx context.Context, t *trial) error {
+	r, m, err := t.startFloor(ctx)
+	if err != nil {
+		return err
+	}
+	from := time.Now().Add(t.sizes.Trickle.MaxDelay)
+	return t.latenessOf(ctx, r, m, cascadeFlow(t.sizes.Trickle, from.Add(cascadeLead)), from)
 }
 
 func relayLateness(ctx context.Context, t *trial) error {
@@ -56,7 +73,11 @@ func redisLateness(ctx context.Context, t *trial) error {
 
 // lateness sends a trickle through a queue, and notes how late it arrives.
 func (t *trial) lateness(ctx context.Context, q queue, m *meter) error {
-	flow := t.sizes.Trickle.from(time.Now())
+	return t.latenessOf(ctx, q, m, t.sizes.Trickle.from(time.Now()), time.Time{})
+}
+
+// latenessOf counts only the records that are due from a time on.
+func (t *trial) latenessOf(ctx context.Context, q queue, m *meter, flow *load, from time.Time) error {
 	got, err := q.expect(flow)
 	if err != nil {
 		return err
@@ -67,7 +88,7 @@ func (t *trial) lateness(ctx context.Context, q queue, m *meter) error {
 	if err := q.verify(ctx); err != nil {
 		return err
 	}
-	t.noteLateness(got.lateness(time.Time{}))
+	t.noteLateness(got.lateness(from))
 	_, err = m.read(flow.count)
 	return err
 }

@@ -86,6 +86,7 @@ var atTheBars = map[source]struct{ value, past float64 }{
 func exampleReport(past source) *report {
 	r := &report{Sizes: fullSizes, Machine: "2 cores of <a> & b"}
 	r.add("floor", []reading{{p99Lateness, 8}})
+	r.add("cascade-floor", []reading{{p99Lateness, 8}})
 	r.add("redis-drain", []reading{{throughput, 400_000}})
 	r.add("copy", []reading{{throughput, 500_000}})
 	r.add("tiny", []reading{{firstTenthRate, 1_000_000}})
@@ -176,7 +177,7 @@ func TestChartIsDrawnToScaleFromTheJSON(t *testing.T) {
 	for _, rect := range parsed.Rects {
 		widths = append(widths, rect.Width)
 	}
-	if want := strings.Fields("100% 400.0 400.0 266.7 300.0 400.0 280.0 140.0 80.0 400.0"); !slices.Equal(widths, want) {
+	if want := strings.Fields("100% 400.0 266.7 400.0 266.7 300.0 400.0 280.0 140.0 80.0 400.0"); !slices.Equal(widths, want) {
 		t.Errorf("the widths are %v, want %v", widths, want)
 	}
 	_, err = draw(&report{})
@@ -189,7 +190,7 @@ func TestChoose(t *testing.T) {
 		alone      bool
 		want, fail string
 	}{
-		{list: "cascade, index-wide", want: "floor index cascade index-wide"},
+		{list: "cascade, index-wide", want: "floor index cascade-floor cascade index-wide"},
 		{list: "copy,index,drain", alone: true, want: "drain copy index"},
 		{list: "drian", fail: `"drian", which is no measurement`},
 	} {

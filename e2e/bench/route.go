@@ -30,8 +30,12 @@ type route struct {
 // newRoute creates two topics, which last as long as the trial. A relay takes
 // every delay topic that it finds, so none may be left over.
 func (t *trial) newRoute(ctx context.Context, partitions int) (*route, error) {
+	return t.newRouteFrom(ctx, "delay-", partitions)
+}
+
+func (t *trial) newRouteFrom(ctx context.Context, prefix string, partitions int) (*route, error) {
 	target := t.uniqueName()
-	r := &route{kafka: t.kafka, delay: "delay-" + target, target: target, partitions: partitions}
+	r := &route{kafka: t.kafka, delay: prefix + target, target: target, partitions: partitions}
 	// The relay would set this itself, but only after a backlog had been written.
 	if err := t.createTopic(ctx, r.delay, partitions, "message.timestamp.type=LogAppendTime"); err != nil {
 		return nil, err

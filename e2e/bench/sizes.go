@@ -31,7 +31,7 @@ var fullSizes = sizes{
 }
 
 var quickSizes = sizes{
-	Form: "quick", Runs: 2, Once: []string{"idle", "cascade", "tiny", "large", "emptied"},
+	Form: "quick", Runs: 2, Once: []string{"idle", "cascade-floor", "cascade", "tiny", "large", "emptied"},
 	WarmUp:  8 * time.Second,
 	Trickle: trickle{PerSecond: 2000, Lasts: 3 * time.Second, MinDelay: time.Second, MaxDelay: 2 * time.Second},
 	Idle:    5 * time.Second,
