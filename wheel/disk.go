@@ -102,9 +102,13 @@ func (d *Disk) Blobs() ([]uint64, error) { return d.values.list() }
 func (d *Disk) run() (err error) {
 	defer asDamage(&err)
 	// Learning of garbage costs a compaction of the whole tree, so it waits for
-	// garbage in proportion to the store. In a small store, a lull lowers the bar.
-	const busyGarbage, idleGarbage, lull = 64 << 20, 1 << 20, 3 * time.Second
-	worth := func(least int) bool { return d.values.garbageBytes >= max(least, int(d.values.keptBytes/8)) }
+	// garbage in proportion to the store. A lull lowers the bar, so that less of the
+	// work is left for a busy time.
+	const lull = 3 * time.Second
+	worth := func(lulled bool) bool {
+		garbage, kept := int64(d.values.garbageBytes), d.values.keptBytes
+		return garbage >= max(64<<20, kept/8) || lulled && garbage >= max(1<<20, kept/32)
+	}
 	var quiet <-chan time.Time
 	for {
 		lulled, closing := false, false
@@ -119,7 +123,7 @@ func (d *Disk) run() (err error) {
 			if err := d.applyQueue(); err != nil || closing {
 				return err
 			}
-			if busy, err = d.reclaim(worth(busyGarbage) || lulled && worth(idleGarbage), false); err != nil {
+			if busy, err = d.reclaim(worth(lulled), false); err != nil {
 				return err
 			}
 			select {
@@ -128,7 +132,7 @@ func (d *Disk) run() (err error) {
 			default:
 			}
 		}
-		if quiet = nil; worth(idleGarbage) {
+		if quiet = nil; worth(true) {
 			quiet = time.After(lull)
 		}
 	}

@@ -74,11 +74,14 @@ type Store struct {
 	limits  Limits
 	err     error
 
-	wheels  []*Wheel
-	hurried bool   // the last cascade had used most of its time
-	steps   int    // of Upkeep
-	lastID  uint64 // of a wheel or a blob
-	index   index
+	wheels []*Wheel
+	lastID uint64 // of a wheel or a blob
+	index  index
+
+	// Of upkeep.
+	turn, stepsLeft int
+	hurried         bool   // the last cascade had used most of its time
+	warmedBy        uint64 // the last write that asked for blobs to be warmed
 
 	held         []*chunk // gathering or sealed
 	heldBytes    int
@@ -86,7 +89,6 @@ type Store struct {
 	backlogBytes int
 	submitted    uint64
 	inFlight     []flight
-	warmedBy     uint64 // the last write that asked for blobs to be warmed
 
 	// Since the last save.
 	spent                    []uint64

@@ -13,13 +13,15 @@ func (s *Store) Upkeep(now int64) (busy bool) {
 	// A wheel keeps its turn for a while, so that few chunks gather at once.
 	const stepsPerTurn = 256
 	for range s.wheels {
-		s.steps++
-		if w := s.wheels[s.steps/stepsPerTurn%len(s.wheels)]; w.cascade(now) || w.tidy(now) {
-			busy = true
+		if s.stepsLeft == 0 {
+			s.turn, s.stepsLeft = s.turn+1, stepsPerTurn
+		}
+		if w := s.wheels[s.turn%len(s.wheels)]; w.cascade(now) || w.tidy(now) {
+			busy, s.stepsLeft = true, s.stepsLeft-1
 			s.relieve()
 			break
 		}
-		s.steps += stepsPerTurn - 1 - s.steps%stepsPerTurn
+		s.stepsLeft = 0
 	}
 	s.changed = s.changed || busy
 	return busy
