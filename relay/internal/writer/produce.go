@@ -94,7 +94,8 @@ func (s *shipment) add(writes []partition.Write) {
 		s.unsentBytes += size
 		s.client.Produce(context.Background(), record, l.promise)
 	}
-	if s.unsentBytes >= requestBytes {
+	// Without a transaction, records taken after a refusal would overtake those refused.
+	if s.unsentBytes >= requestBytes && s.session != nil {
 		s.start()
 	}
 }
