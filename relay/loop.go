@@ -113,7 +113,6 @@ func (l *loop) openFeed(blocked func() bool) (*feed.Feed, error) {
 
 func (l *loop) run(ctx context.Context) error {
 	const choresEvery = 250 * time.Millisecond
-	timer := time.NewTimer(0)
 	var choresAt time.Time
 	for ctx.Err() == nil && l.fatal == nil {
 		for range len(l.posts) {
@@ -128,23 +127,28 @@ func (l *loop) run(ctx context.Context) error {
 			l.chores()
 			choresAt = time.Now().Add(choresEvery)
 		}
-		wait := until(wakeAt)
-		if wait <= 0 || sharp && wait < timerSlack*5/4 {
+		switch wait := timeTo(wakeAt); {
+		case wait <= 0:
+		case !sharp:
+			l.sleep(ctx, min(wait, time.Until(choresAt)))
+		case wait > timerSlack*5/4:
+			l.sleep(ctx, min(wait-timerSlack, time.Until(choresAt)))
+		default:
 			doze(wait)
-			continue
-		} else if sharp {
-			wait -= timerSlack
-		}
-		timer.Reset(min(wait, time.Until(choresAt)))
-		select {
-		case f := <-l.posts:
-			f()
-		case <-timer.C:
-		case <-ctx.Done():
 		}
 	}
 	l.shutDown()
 	return l.fatal
+}
+
+// sleep ends early for a post.
+func (l *loop) sleep(ctx context.Context, d time.Duration) {
+	select {
+	case f := <-l.posts:
+		f()
+	case <-time.After(d):
+	case <-ctx.Done():
+	}
 }
 
 // turn gives each kind of work a share of time, and returns when there is more.
@@ -171,11 +175,11 @@ func (l *loop) turn() (wakeAt int64, sharp bool) {
 func (l *loop) upkeep(slice time.Duration, nextWork int64) (wakeAt int64) {
 	const step, restPerWork, longestRest = time.Millisecond, 5, 10 * time.Millisecond
 	began, notBefore := time.Now(), l.upkeepAt
-	if until(nextWork) < step || began.Before(l.asker.expectedBy(0)) {
+	if timeTo(nextWork) < step || began.Before(l.asker.expectedBy(0)) {
 		notBefore = notBefore.Add(longestRest)
 	}
 	if began.Before(notBefore) && !l.store.ledger.Pressed() {
-		return notBefore.UnixMilli() + 1
+		return ceilMs(notBefore)
 	}
 	for l.store.ledger.Upkeep(nowMs()) {
 		if took := time.Since(began); took > slice {

@@ -76,7 +76,7 @@ func (l *loop) release() (wakeAt int64) {
 		return partition.Never
 	}
 	if wait := time.Until(r.notBefore); wait > 0 {
-		return r.notBefore.UnixMilli()
+		return ceilMs(r.notBefore)
 	}
 	var due, idle []*claim
 	var suspect *claim
@@ -101,7 +101,7 @@ func (l *loop) release() (wakeAt int64) {
 	}
 
 	if expected := l.asker.expectedBy(r.lastTook); len(due) > 0 && time.Now().Before(expected) {
-		return expected.UnixMilli() + 1 // what the answer clears should not miss this transaction
+		return ceilMs(expected) // what the answer clears should not miss this transaction
 	}
 	// Bytes can run out before every partition has had its turn.
 	rand.Shuffle(len(due), func(i, j int) { due[i], due[j] = due[j], due[i] })
@@ -120,7 +120,7 @@ func (l *loop) release() (wakeAt int64) {
 		l.transact([]*claim{suspect}, nil)
 	}
 	if wrote || len(due) > 0 || suspect != nil {
-		return r.notBefore.UnixMilli()
+		return ceilMs(r.notBefore)
 	}
 	return wakeAt
 }
