@@ -9,14 +9,15 @@ import (
 
 	"example.com/kdelay/relay/partition"
 	"example.com/kdelay/wheel"
+	"example.com/kdelay/wheel/disk"
 )
 
 // store is the ledger and the disk under it. Both are nil while it cannot be opened.
 type store struct {
-	disk     *wheel.Disk
+	disk     *disk.Disk
 	ledger   *partition.Ledger
 	openAt   time.Time // of the next try
-	usage    wheel.Usage
+	usage    disk.Usage
 	rebuilds int64
 	// unownedSince holds the partitions that are kept in case they come back.
 	unownedSince map[*partition.Partition]time.Time
@@ -32,7 +33,7 @@ func (l *loop) tendStore() {
 		return
 	}
 	err := l.openStore()
-	if err != nil && !errors.Is(err, wheel.ErrNoSpace) {
+	if err != nil && !errors.Is(err, disk.ErrNoSpace) {
 		l.discardStore(err)
 		err = l.openStore()
 	}
@@ -46,7 +47,7 @@ func (l *loop) tendStore() {
 
 func (l *loop) openStore() (err error) {
 	s := &l.store
-	if s.disk, err = wheel.OpenDisk(l.dir.storePath()); err != nil {
+	if s.disk, err = disk.Open(l.dir.storePath()); err != nil {
 		return err
 	}
 	s.ledger, err = partition.Open(s.disk, wheel.DefaultLimits(), l.config.Group, rand.Uint64)

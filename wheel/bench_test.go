@@ -7,6 +7,7 @@ import (
 	"time"
 
 	"example.com/kdelay/wheel"
+	"example.com/kdelay/wheel/disk"
 )
 
 func processCPU(b *testing.B) time.Duration {
@@ -22,11 +23,11 @@ func processCPU(b *testing.B) time.Duration {
 // Run it with -benchtime 3000000x.
 func BenchmarkInAndOut(b *testing.B) {
 	const start, hour, stepMs = 1_800_000_000_000, 3_600_000, 250
-	disk, err := wheel.OpenDisk(b.TempDir())
+	backend, err := disk.Open(b.TempDir())
 	if err != nil {
 		b.Fatal(err)
 	}
-	store, _, err := wheel.Open(disk, wheel.DefaultLimits())
+	store, _, err := wheel.Open(backend, wheel.DefaultLimits())
 	if err != nil {
 		b.Fatal(err)
 	}
@@ -64,7 +65,7 @@ func BenchmarkInAndOut(b *testing.B) {
 			}
 		}
 	}
-	if err := disk.Close(); err != nil || store.Err() != nil || taken != b.N {
+	if err := backend.Close(); err != nil || store.Err() != nil || taken != b.N {
 		b.Fatalf("took %d of %d items: %v, %v", taken, b.N, err, store.Err())
 	}
 	b.ReportMetric(float64(processCPU(b)-before)/float64(b.N), "cpu-ns/item")

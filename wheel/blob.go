@@ -100,6 +100,9 @@ func (s *Store) view(b *blob, read func(data []byte)) {
 			if len(value) != b.size+checksumBytes || !b.checked && !intact(value) {
 				return fmt.Errorf("%w: blob %d fails its checksum", ErrDamaged, b.id)
 			}
+			if !b.checked {
+				s.readBytes += b.size
+			}
 			b.checked = true
 			read(value[:b.size])
 			return nil

@@ -66,6 +66,7 @@ func (s *Store) openWindow(c *chunk, rest []byte, size int) {
 	}
 	c.data, c.windowAt = append(window, rest...), c.cursor
 	s.windowBytes += cap(c.data)
+	s.readBytes += len(c.data)
 }
 
 func (s *Store) closeWindow(c *chunk) {

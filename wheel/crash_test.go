@@ -12,6 +12,7 @@ import (
 	"time"
 
 	"example.com/kdelay/wheel"
+	"example.com/kdelay/wheel/disk"
 )
 
 var (
@@ -23,17 +24,17 @@ var (
 // starts. Large items make Badger start, compact and delete files all the time.
 const queueLength, queuedBytes = 300, 128 << 10
 
-func openQueue(t *testing.T, dir string) (*wheel.Disk, *wheel.Store, *wheel.Wheel, int64) {
-	disk := openDisk(t, dir)
-	store, state := openStore(t, disk, wheel.DefaultLimits())
+func openQueue(t *testing.T, dir string) (*disk.Disk, *wheel.Store, *wheel.Wheel, int64) {
+	backend := openDisk(t, dir)
+	store, state := openStore(t, backend, wheel.DefaultLimits())
 	if state != nil {
-		return disk, store, store.Wheel(1, everything), int64(binary.BigEndian.Uint64(state))
+		return backend, store, store.Wheel(1, everything), int64(binary.BigEndian.Uint64(state))
 	}
 	w := store.NewWheel(everything)
 	for id := range int64(queueLength) {
 		w.Add(itemDue(epochMs+id, id, queuedBytes), epochMs)
 	}
-	return disk, store, w, 0
+	return backend, store, w, 0
 }
 
 func churn(t *testing.T) {
@@ -81,8 +82,8 @@ func TestAStoreOpensWholeWheneverItsProcessIsKilled(t *testing.T) {
 		}
 	}
 
-	disk, store, w, first := openQueue(t, dir)
-	defer closeDisk(t, disk)
+	backend, store, w, first := openQueue(t, dir)
+	defer closeDisk(t, backend)
 	for id := first; id < first+queueLength; id++ {
 		if got, _ := w.Pop(); !sameItem(got, itemDue(epochMs+id, id, queuedBytes)) {
 			t.Fatalf("popped %v, want id %d (%v)", got.Key, id, store.Err())

@@ -11,20 +11,21 @@ import (
 	"time"
 
 	"example.com/kdelay/wheel"
+	"example.com/kdelay/wheel/disk"
 )
 
-func openDisk(t *testing.T, dir string) *wheel.Disk {
+func openDisk(t *testing.T, dir string) *disk.Disk {
 	t.Helper()
-	disk, err := wheel.OpenDisk(dir)
+	backend, err := disk.Open(dir)
 	if err != nil {
 		t.Fatal(err)
 	}
-	return disk
+	return backend
 }
 
-func closeDisk(t *testing.T, disk *wheel.Disk) {
+func closeDisk(t *testing.T, backend *disk.Disk) {
 	t.Helper()
-	if err := disk.Close(); err != nil {
+	if err := backend.Close(); err != nil {
 		t.Fatal(err)
 	}
 }
@@ -44,8 +45,8 @@ func TestBadgerAgreesWithASortedListAcrossReopening(t *testing.T) {
 	var list []wheel.Item
 	var wheelID uint64
 	for round := range int64(rounds) {
-		disk := openDisk(t, dir)
-		store, state := openStore(t, disk, smallLimits())
+		backend := openDisk(t, dir)
+		store, state := openStore(t, backend, smallLimits())
 		w := store.Wheel(wheelID, everything)
 		if round == 0 {
 			w = store.NewWheel(everything)
@@ -77,15 +78,15 @@ func TestBadgerAgreesWithASortedListAcrossReopening(t *testing.T) {
 		list, wheelID = list[leaving:], w.ID()
 		store.Set(keyNumber(1), []byte{byte(round)})
 		store.Save([]byte{byte(round)}, now)
-		closeDisk(t, disk)
+		closeDisk(t, backend)
 	}
 }
 
 func TestDiskSpaceComesBackAfterADrain(t *testing.T) {
 	const count, payloadBytes = 200, 1 << 20
-	disk := openDisk(t, t.TempDir())
-	defer closeDisk(t, disk)
-	store, _ := openStore(t, disk, wheel.DefaultLimits())
+	backend := openDisk(t, t.TempDir())
+	defer closeDisk(t, backend)
+	store, _ := openStore(t, backend, wheel.DefaultLimits())
 	w := store.NewWheel(everything)
 	for id := range int64(count) {
 		w.Add(itemDue(epochMs+id, id, payloadBytes), epochMs)
@@ -93,7 +94,7 @@ func TestDiskSpaceComesBackAfterADrain(t *testing.T) {
 	}
 	store.Save(nil, epochMs)
 	await(t, "the save is written", func() bool { return !store.Saving() })
-	if used := disk.Usage().Bytes; used < count*payloadBytes {
+	if used := backend.Usage().Bytes; used < count*payloadBytes {
 		t.Fatalf("the store says that it takes only %d bytes", used)
 	}
 
@@ -101,7 +102,7 @@ func TestDiskSpaceComesBackAfterADrain(t *testing.T) {
 		w.Pop()
 	}
 	store.Save(nil, epochMs)
-	await(t, "the space is back", func() bool { return disk.Usage().Bytes < count*payloadBytes/4 })
+	await(t, "the space is back", func() bool { return backend.Usage().Bytes < count*payloadBytes/4 })
 }
 
 func TestAStoreThatWasOpenWhenTheMachineStoppedIsNotTrusted(t *testing.T) {
@@ -110,7 +111,7 @@ func TestAStoreThatWasOpenWhenTheMachineStoppedIsNotTrusted(t *testing.T) {
 	if err := os.WriteFile(filepath.Join(dir, "open-an-earlier-boot"), nil, 0o600); err != nil {
 		t.Fatal(err)
 	}
-	if _, err := wheel.OpenDisk(dir); !errors.Is(err, wheel.ErrDamaged) {
+	if _, err := disk.Open(dir); !errors.Is(err, wheel.ErrDamaged) {
 		t.Errorf("opening it gave %v", err)
 	}
 }

@@ -70,7 +70,7 @@ func (s *Store) Save(state []byte, now int64) {
 	}
 	s.flushJournal()
 	s.saveChunks(slices.Clone(s.held), now)
-	write := &Write{Delete: s.spent, DeleteBytes: s.spentBytes}
+	write := &Write{Delete: s.spent, DeleteBytes: s.spentBytes + s.savedBytes}
 
 	out := binary.AppendUvarint(nil, manifestVersion)
 	out = appendInts(out, int64(s.lastID), int64(len(s.wheels)), int64(len(s.index.runs)))

@@ -37,12 +37,15 @@ func (l Limits) stepBytes() int { return (l.ChunkBytes + 1) / 2 }
 // fullChunkBytes has room for the largest full chunk, unless its items are large.
 func (l Limits) fullChunkBytes() int { return l.ChunkBytes * 3 / 2 }
 
-// Backend keeps a store's bytes. [Disk] is the real one.
+// Backend keeps a store's bytes. Package disk has the real one.
 type Backend interface {
 	// Submit queues a write without blocking. Writes apply in order.
 	Submit(*Write)
 	// Applied returns how many writes have applied, and why no more will.
 	Applied() (uint64, error)
+	// Room returns about how many more bytes the backend can take, and still have
+	// the space that it needs to reclaim garbage. It does no I/O, and can be negative.
+	Room() int64
 	// View lends out the value of a blob whose write has applied.
 	View(id uint64, read func(value []byte) error) error
 	// Blobs lists the blobs that exist.
@@ -54,7 +57,7 @@ type Backend interface {
 type Write struct {
 	Put    []Blob
 	Delete []uint64
-	// DeleteBytes is about how much the deleted blobs held.
+	// DeleteBytes is about how much the deleted and the overwritten blobs held.
 	DeleteBytes int
 	// Warm names blobs that are about to be viewed, which should then be quick.
 	Warm []uint64
@@ -86,6 +89,7 @@ type Store struct {
 	held         []*chunk // gathering or sealed
 	heldBytes    int
 	windowBytes  int
+	readBytes    int // all that was ever copied or checksummed from the backend
 	backlogBytes int
 	submitted    uint64
 	inFlight     []flight
@@ -133,6 +137,13 @@ func (s *Store) addWheel(id uint64, live func(id int64) bool) *Wheel {
 // Full reports that the disk or the upkeep is behind. The store takes more all
 // the same, so its memory is bounded only if the owner waits.
 func (s *Store) Full() bool { return s.backlogged() || len(s.index.runs) > mostRuns }
+
+// Room returns about how many more bytes the store can take: the backend's room,
+// less what is in memory on its way there. It does no I/O, and can be negative.
+func (s *Store) Room() int64 {
+	s.collect()
+	return s.backend.Room() - int64(s.heldBytes+s.backlogBytes+len(s.index.journal))
+}
 
 func (s *Store) backlogged() bool {
 	s.collect()

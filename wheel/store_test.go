@@ -269,3 +269,48 @@ func TestDamageToAnyBlobIsFound(t *testing.T) {
 		}
 	}
 }
+
+func TestTrimDropsDeadItemsInBoundedSteps(t *testing.T) {
+	const count, payloadBytes, maxBytes = 20_000, 200, 32 << 10
+	backend := &coldDisk{Memory: wheeltest.NewMemory()}
+	store, _ := openStore(t, backend, smallLimits())
+	w := store.NewWheel(func(id int64) bool { return id == count-1 })
+	for _, id := range rand.New(rand.NewPCG(1, 1)).Perm(count) {
+		w.Add(itemDue(epochMs, int64(id), payloadBytes), epochMs)
+	}
+	store.Save(nil, epochMs)
+	if head, ok := w.Head(); !ok || head.ID != 0 || backend.cold != 0 {
+		t.Fatalf("the head is %v (%t) after %d reads, want id 0 after none", head, ok, backend.cold)
+	}
+	for done := false; !done; {
+		items, reads := w.Len(), backend.cold
+		done = w.Trim(maxBytes)
+		items, reads = items-w.Len(), backend.cold-reads
+		if items < 1 || items > maxBytes/payloadBytes+1 || reads > 16 {
+			t.Fatalf("a step dropped %d items in %d reads", items, reads)
+		}
+	}
+	if head, ok := w.Head(); !ok || head.ID != count-1 {
+		t.Errorf("the head is %v (%t), want the live item", head, ok)
+	}
+}
+
+func TestAWriteThatDoesNotFitWaitsForRoom(t *testing.T) {
+	backend := wheeltest.NewMemory()
+	backend.Capacity = 1 << 20
+	store, _ := openStore(t, backend, smallLimits())
+	w := store.NewWheel(everything)
+	for store.Room() > 0 {
+		w.Add(itemDue(epochMs, w.Len(), 200), epochMs)
+	}
+	if store.Save(nil, epochMs); store.Saving() || w.Bytes() < backend.Capacity/2 {
+		t.Fatalf("the room ran out at %d bytes, and the save waits: %t", w.Bytes(), store.Saving())
+	}
+	w.Add(itemDue(epochMs, w.Len(), 1<<19), epochMs)
+	if store.Save(nil, epochMs); !store.Saving() || store.Room() > -1<<18 {
+		t.Fatalf("half a MiB too much left a room of %d, and the save waits: %t", store.Room(), store.Saving())
+	}
+	if backend.Capacity *= 2; store.Saving() || store.Room() <= 0 {
+		t.Errorf("a larger volume left a room of %d, and the save waits: %t", store.Room(), store.Saving())
+	}
+}

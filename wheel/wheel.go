@@ -67,15 +67,37 @@ func (w *Wheel) add(item Item, now int64) {
 	}
 }
 
-// First returns the lowest key of a live item, if there is one.
-func (w *Wheel) First() (Key, bool) {
-	for len(w.merge) > 0 && w.store.err == nil {
-		if head := w.merge[0].head; w.live(head.ID) {
-			return head, true
-		}
-		w.deadBytes = max(0, w.deadBytes-int64(len(w.take().Payload)))
+// Head returns the lowest key, of a live item or a dead one. It does no I/O.
+func (w *Wheel) Head() (Key, bool) {
+	if len(w.merge) == 0 || w.store.err != nil {
+		return Key{}, false
 	}
-	return Key{}, false
+	return w.merge[0].head, true
+}
+
+// Trim drops dead items from the front, and reports whether the head is now live
+// or the wheel empty. It stops after reading about maxBytes, but drops at least
+// one. Once it is done, First, Peek and Pop have no dead items to skip.
+func (w *Wheel) Trim(maxBytes int) (done bool) {
+	const itemCostBytes = 64 // the merge's work for an item, however small
+	for used := 0; len(w.merge) > 0 && w.store.err == nil && !w.live(w.merge[0].head.ID); {
+		if used > max(0, maxBytes) {
+			return false
+		}
+		before := w.store.readBytes
+		size := len(w.take().Payload)
+		w.deadBytes = max(0, w.deadBytes-int64(size))
+		w.store.changed = true
+		used += max(itemCostBytes, size, w.store.readBytes-before)
+	}
+	return true
+}
+
+// First returns the lowest key of a live item, if there is one. It skips any
+// number of dead items, so an owner that must not stall calls [Wheel.Trim] first.
+func (w *Wheel) First() (Key, bool) {
+	w.Trim(math.MaxInt)
+	return w.Head()
 }
 
 // Peek returns the live item with the lowest key, if there is one.

@@ -14,6 +14,7 @@ import (
 	"example.com/kdelay/relay"
 	"example.com/kdelay/relay/partition"
 	"example.com/kdelay/wheel"
+	"example.com/kdelay/wheel/disk"
 )
 
 // span returns the offsets that decide what is pending. The relay's last copies
@@ -40,12 +41,12 @@ func (in *Inspector) replay(ctx context.Context, topic *delayTopic, partitions [
 		return nil, fmt.Errorf("a replay needs a temporary directory; set TMPDIR: %w", err)
 	}
 	defer func() { err = errors.Join(err, os.RemoveAll(dir)) }()
-	disk, err := wheel.OpenDisk(dir)
+	backend, err := disk.Open(dir)
 	if err != nil {
 		return nil, err
 	}
-	defer func() { err = errors.Join(err, disk.Close()) }()
-	ledger, err := partition.Open(disk, wheel.DefaultLimits(), in.cfg.Group, rand.Uint64)
+	defer func() { err = errors.Join(err, backend.Close()) }()
+	ledger, err := partition.Open(backend, wheel.DefaultLimits(), in.cfg.Group, rand.Uint64)
 	if err != nil {
 		return nil, err
 	}

@@ -9,18 +9,18 @@ import (
 
 	"example.com/kdelay/relay/header"
 	"example.com/kdelay/relay/partition"
-	"example.com/kdelay/wheel"
+	"example.com/kdelay/wheel/disk"
 )
 
 // BenchmarkPlanAPeak turns 200-byte records that are all due at once, and on
 // disk, into deliveries. Run it with -benchtime 2000000x.
 func BenchmarkPlanAPeak(b *testing.B) {
 	const due = epochMs + 1000
-	disk, err := wheel.OpenDisk(b.TempDir())
+	backend, err := disk.Open(b.TempDir())
 	if err != nil {
 		b.Fatal(err)
 	}
-	ledger, topic, _ := resumeUncommitted(b, disk, 1)
+	ledger, topic, _ := resumeUncommitted(b, backend, 1)
 	p := topic.Partition(2)
 	record := &kgo.Record{
 		Partition: 2, Timestamp: time.UnixMilli(epochMs), Key: make([]byte, 16), Value: make([]byte, 200),
@@ -46,7 +46,7 @@ func BenchmarkPlanAPeak(b *testing.B) {
 		batch.Commit()
 	}
 	b.StopTimer()
-	if err := disk.Close(); err != nil {
+	if err := backend.Close(); err != nil {
 		b.Fatal(err)
 	}
 }

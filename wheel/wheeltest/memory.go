@@ -6,6 +6,7 @@ import (
 	"bytes"
 	"fmt"
 	"maps"
+	"math"
 	"slices"
 
 	"example.com/kdelay/wheel"
@@ -19,6 +20,10 @@ type Memory struct {
 	Late bool
 	// Failure, once set, stops all writes.
 	Failure error
+	// Capacity is the size of the volume, or 0 for no limit. Room keeps a quarter of
+	// it back, for saves. A write that does not fit waits, and so do those behind it.
+	// A test may change it at any time.
+	Capacity int64
 
 	queue   []*wheel.Write
 	applied uint64
@@ -36,9 +41,10 @@ func (m *Memory) Submit(write *wheel.Write) {
 	}
 }
 
-// Apply applies the oldest writes that are waiting, up to count of them.
+// Apply applies the oldest writes that are waiting, up to count of them, as far
+// as they fit.
 func (m *Memory) Apply(count int) {
-	for ; count > 0 && len(m.queue) > 0 && m.Failure == nil; count-- {
+	for ; count > 0 && len(m.queue) > 0 && m.Failure == nil && !m.Starved(); count-- {
 		for _, change := range m.changes(m.queue[0]) {
 			change()
 		}
@@ -47,7 +53,7 @@ func (m *Memory) Apply(count int) {
 	}
 }
 
-// Flush applies every write.
+// Flush applies every write that fits.
 func (m *Memory) Flush() { m.Apply(len(m.queue)) }
 
 // Crash returns what the next process finds. Of the changes to single blobs
@@ -60,7 +66,7 @@ func (m *Memory) Crash(survivors func(waiting int) int) *Memory {
 	for _, change := range changes[:survivors(len(changes))] {
 		change()
 	}
-	return &Memory{Stored: m.Stored, Late: m.Late}
+	return &Memory{Stored: m.Stored, Late: m.Late, Capacity: m.Capacity}
 }
 
 func (m *Memory) changes(write *wheel.Write) (changes []func()) {
@@ -74,7 +80,32 @@ func (m *Memory) changes(write *wheel.Write) (changes []func()) {
 }
 
 // Applied implements [wheel.Backend].
-func (m *Memory) Applied() (uint64, error) { return m.applied, m.Failure }
+func (m *Memory) Applied() (uint64, error) {
+	if !m.Late {
+		m.Flush() // the capacity may have grown
+	}
+	return m.applied, m.Failure
+}
+
+// Room implements [wheel.Backend].
+func (m *Memory) Room() int64 {
+	if m.Capacity == 0 {
+		return math.MaxInt64 / 2 // a caller can add to it
+	}
+	return m.Capacity - m.Capacity/4 - int64(m.Bytes())
+}
+
+// Starved reports that the oldest waiting write does not fit.
+func (m *Memory) Starved() bool {
+	if m.Capacity == 0 || len(m.queue) == 0 {
+		return false
+	}
+	need := 0
+	for _, blob := range m.queue[0].Put {
+		need += len(blob.Value)
+	}
+	return need > 0 && int64(m.Bytes()+need) > m.Capacity
+}
 
 // View implements [wheel.Backend]. The loan ends with the call, as Badger's does.
 func (m *Memory) View(id uint64, read func(value []byte) error) error {

@@ -1,4 +1,4 @@
-package wheel
+package disk
 
 import (
 	"errors"
@@ -8,6 +8,8 @@ import (
 	"path/filepath"
 	"strings"
 	"syscall"
+
+	"example.com/kdelay/wheel"
 )
 
 // ErrNoSpace means that the volume is too full for the store to be written.
@@ -50,14 +52,14 @@ func allocated(dir string) (total int64) {
 // name of an empty file says since which boot, so that the two can be told apart.
 const markerPrefix = "open-"
 
-// markOpen returns the marker's path, or ErrDamaged if the store was open when the
+// markOpen returns the marker's path, or wheel.ErrDamaged if the store was open when the
 // machine stopped. A system that does not name its boots gives every crash that verdict.
 func markOpen(dir string) (string, error) {
 	boot, _ := os.ReadFile("/proc/sys/kernel/random/boot_id")
 	name := markerPrefix + strings.TrimSpace(string(boot))
 	earlier, _ := fs.Glob(os.DirFS(dir), markerPrefix+"*") // the pattern is sound
 	if len(earlier) > 0 && (len(boot) == 0 || earlier[0] != name) {
-		return "", fmt.Errorf("%w: the machine stopped while it was open", ErrDamaged)
+		return "", fmt.Errorf("%w: the machine stopped while it was open", wheel.ErrDamaged)
 	}
 	marker, err := os.Create(filepath.Join(dir, name))
 	if err != nil {

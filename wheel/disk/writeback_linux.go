@@ -1,4 +1,4 @@
-package wheel
+package disk
 
 import (
 	"os"

@@ -1,4 +1,4 @@
-package wheel
+package disk
 
 import (
 	"errors"
@@ -11,6 +11,8 @@ import (
 
 	"github.com/dgraph-io/badger/v4"
 	"github.com/dgraph-io/badger/v4/options"
+
+	"example.com/kdelay/wheel"
 )
 
 // versioned is a Badger database that one goroutine writes. It numbers its own
@@ -66,7 +68,7 @@ func removeEmptyLogs(dir string) error {
 // asDamage turns the panics with which Badger meets torn files into errors.
 func asDamage(err *error) {
 	if cause := recover(); cause != nil {
-		*err = fmt.Errorf("%w: %v", ErrDamaged, cause)
+		*err = fmt.Errorf("%w: %v", wheel.ErrDamaged, cause)
 	}
 }
 

@@ -1,4 +1,5 @@
-package wheel
+// Package disk is the [wheel.Backend] on Badger, with all that works around Badger.
+package disk
 
 import (
 	"cmp"
@@ -6,27 +7,30 @@ import (
 	"sync"
 	"sync/atomic"
 	"time"
+
+	"example.com/kdelay/wheel"
 )
 
-// Disk is the [Backend] on Badger. One goroutine applies the writes, and between
+// Disk is the [wheel.Backend] on Badger. One goroutine applies the writes, and between
 // them gives dead space back, so that a store's owner never waits for a write.
 type Disk struct {
 	dir, marker string
 	values      *values
 
 	mu    sync.Mutex
-	queue []*Write
+	queue []*wheel.Write
 
 	applied atomic.Uint64
 	failure atomic.Pointer[error]
 	starved atomic.Bool
+	room    atomic.Int64
 
 	wake, closing, closed chan struct{}
 }
 
-// OpenDisk opens or creates the directory of a store. After any error but
+// Open opens or creates the directory of a store. After any error but
 // [ErrNoSpace], the way on is to delete it.
-func OpenDisk(dir string) (*Disk, error) {
+func Open(dir string) (*Disk, error) {
 	if err := os.MkdirAll(dir, 0o700); err != nil {
 		return nil, err
 	}
@@ -42,6 +46,7 @@ func OpenDisk(dir string) (*Disk, error) {
 		return nil, err
 	}
 	d := &Disk{dir: dir, marker: marker, wake: make(chan struct{}, 1), closing: make(chan struct{}), closed: make(chan struct{})}
+	d.room.Store(roomOf(free, reserve))
 	if d.values, err = openValues(dir); err != nil {
 		return nil, err
 	}
@@ -74,8 +79,8 @@ func (d *Disk) Usage() Usage {
 	return Usage{Bytes: allocated(d.dir), FreeBytes: free, Starved: d.starved.Load()}
 }
 
-// Submit implements [Backend].
-func (d *Disk) Submit(write *Write) {
+// Submit implements [wheel.Backend].
+func (d *Disk) Submit(write *wheel.Write) {
 	d.mu.Lock()
 	d.queue = append(d.queue, write)
 	d.mu.Unlock()
@@ -85,7 +90,7 @@ func (d *Disk) Submit(write *Write) {
 	}
 }
 
-// Applied implements [Backend].
+// Applied implements [wheel.Backend].
 func (d *Disk) Applied() (uint64, error) {
 	if err := d.failure.Load(); err != nil {
 		return d.applied.Load(), *err
@@ -93,10 +98,24 @@ func (d *Disk) Applied() (uint64, error) {
 	return d.applied.Load(), nil
 }
 
-// View implements [Backend].
+// Room implements [wheel.Backend].
+func (d *Disk) Room() int64 { return d.room.Load() }
+
+// roomOf leaves the reserve, and as much again for saves and for collection.
+func roomOf(free, reserve int64) int64 { return free - 2*reserve }
+
+// measure is [space], and keeps Room current.
+func (d *Disk) measure() (free, reserve int64, err error) {
+	if free, reserve, err = space(d.dir); err == nil {
+		d.room.Store(roomOf(free, reserve))
+	}
+	return free, reserve, err
+}
+
+// View implements [wheel.Backend].
 func (d *Disk) View(id uint64, read func([]byte) error) error { return d.values.view(id, read) }
 
-// Blobs implements [Backend]. It must come before any write.
+// Blobs implements [wheel.Backend]. It must come before any write.
 func (d *Disk) Blobs() ([]uint64, error) { return d.values.list() }
 
 func (d *Disk) run() (err error) {
@@ -110,10 +129,17 @@ func (d *Disk) run() (err error) {
 		return garbage >= max(64<<20, kept/8) || lulled && garbage >= max(1<<20, kept/32)
 	}
 	var quiet <-chan time.Time
+	tick := time.NewTicker(500 * time.Millisecond)
+	defer tick.Stop()
 	for {
 		lulled, closing := false, false
 		select {
 		case <-d.wake:
+		case <-tick.C:
+			if _, _, err := d.measure(); err != nil {
+				return err
+			}
+			continue
 		case <-quiet:
 			lulled = true
 		case <-d.closing:
@@ -150,17 +176,21 @@ func (d *Disk) applyQueue() error {
 		if err := d.apply(write); err != nil {
 			return err
 		}
+		if _, _, err := d.measure(); err != nil {
+			return err
+		}
 		queue[i] = nil
 		d.applied.Add(1)
 	}
 	return nil
 }
 
-func (d *Disk) apply(write *Write) error {
+func (d *Disk) apply(write *wheel.Write) error {
 	err := d.values.put(write.Put)
 	if err == nil && len(write.Delete) > 0 {
-		err = d.values.remove(write.Delete, write.DeleteBytes)
+		err = d.values.remove(write.Delete)
 	}
+	d.values.garbageBytes += write.DeleteBytes
 	for _, id := range write.Warm {
 		d.values.warm(id)
 	}
@@ -169,14 +199,14 @@ func (d *Disk) apply(write *Write) error {
 }
 
 // awaitSpace returns when the volume has room for write.
-func (d *Disk) awaitSpace(write *Write) error {
+func (d *Disk) awaitSpace(write *wheel.Write) error {
 	var need int64
 	for _, blob := range write.Put {
 		need += int64(len(blob.Value))
 	}
 	defer d.starved.Store(false)
 	for {
-		free, reserve, err := space(d.dir)
+		free, reserve, err := d.measure()
 		if err != nil || free >= need+reserve {
 			return err
 		}
@@ -207,7 +237,7 @@ func (d *Disk) reclaim(noteGarbage, pressed bool) (bool, error) {
 	default:
 		return false, nil
 	}
-	if free, reserve, err := space(d.dir); err != nil || free < min(reserve, logFileBytes)+reserve/4 {
+	if free, reserve, err := d.measure(); err != nil || free < min(reserve, logFileBytes)+reserve/4 {
 		return false, err
 	}
 	return true, step()

@@ -1,15 +1,18 @@
-package wheel
+package disk
 
 import (
 	"encoding/binary"
 	"errors"
 	"fmt"
+	"hash/crc32"
 	"io/fs"
 	"os"
 	"path/filepath"
 	"slices"
 
 	"github.com/dgraph-io/badger/v4"
+
+	"example.com/kdelay/wheel"
 )
 
 const (
@@ -22,12 +25,11 @@ const (
 // pointers and stays tiny.
 type values struct {
 	versioned
-	split         map[uint64]int // the number of pieces, where it is over one
-	garbageBytes  int            // deleted since Badger last learned of it
-	manifestBytes int
-	keptBytes     int64
-	collecting    bool
-	dirtyBytes    int // written since the last hint to the kernel
+	split        map[uint64]int // the number of pieces, where it is over one
+	garbageBytes int            // deleted since Badger last learned of it
+	keptBytes    int64
+	collecting   bool
+	dirtyBytes   int // written since the last hint to the kernel
 }
 
 func openValues(dir string) (*values, error) {
@@ -61,7 +63,7 @@ func (v *values) list() (ids []uint64, err error) {
 
 // put writes each blob's first piece last, with the number of pieces. Readers
 // take the others at that piece's version, so a blob changes all at once.
-func (v *values) put(list []Blob) error {
+func (v *values) put(list []wheel.Blob) error {
 	for len(list) > 0 {
 		count, bytes := 0, 0
 		for ; count < len(list) && bytes < pieceBytes; count++ {
@@ -97,7 +99,7 @@ func (v *values) wrote(bytes int) {
 	}
 }
 
-func (v *values) putPieces(batch *badger.WriteBatch, blob Blob) error {
+func (v *values) putPieces(batch *badger.WriteBatch, blob wheel.Blob) error {
 	pieces := slices.Collect(slices.Chunk(blob.Value, pieceBytes))
 	for piece := len(pieces) - 1; piece > 0; piece-- {
 		// A commit each: Badger never splits one between log files.
@@ -108,10 +110,6 @@ func (v *values) putPieces(batch *badger.WriteBatch, blob Blob) error {
 	}
 	if err := batch.SetEntry(badger.NewEntry(pieceKey(blob.ID, 0), pieces[0]).WithMeta(byte(len(pieces)))); err != nil {
 		return err
-	}
-	if blob.ID == manifestID {
-		v.garbageBytes += v.manifestBytes
-		v.manifestBytes = len(blob.Value)
 	}
 	return v.trim(batch, blob.ID, len(pieces))
 }
@@ -130,8 +128,7 @@ func (v *values) trim(batch *badger.WriteBatch, id uint64, keep int) error {
 	return nil
 }
 
-func (v *values) remove(ids []uint64, bytes int) error {
-	v.garbageBytes += bytes
+func (v *values) remove(ids []uint64) error {
 	return v.write(func(batch *badger.WriteBatch) error {
 		for _, id := range ids {
 			if err := errors.Join(batch.Delete(pieceKey(id, 0)), v.trim(batch, id, 1)); err != nil {
@@ -157,7 +154,7 @@ func (v *values) view(id uint64, read func([]byte) error) error {
 // warm maps a blob's pages, by summing them. Damage is for its reader to find.
 func (v *values) warm(id uint64) {
 	_ = v.viewOnce(id, func(value []byte) error {
-		intact(value)
+		crc32.ChecksumIEEE(value)
 		return nil
 	})
 }
@@ -168,7 +165,7 @@ func (v *values) viewOnce(id uint64, read func([]byte) error) (err error) {
 	defer latest.Discard()
 	first, err := latest.Get(pieceKey(id, 0))
 	if err != nil {
-		return fmt.Errorf("%w: blob %d: %w", ErrDamaged, id, err)
+		return fmt.Errorf("%w: blob %d: %w", wheel.ErrDamaged, id, err)
 	}
 	if first.UserMeta() == 1 {
 		return first.Value(read)
@@ -183,7 +180,7 @@ func (v *values) viewOnce(id uint64, read func([]byte) error) (err error) {
 			err = item.Value(func(value []byte) error { whole = append(whole, value...); return nil })
 		}
 		if err != nil {
-			return fmt.Errorf("%w: blob %d: %w", ErrDamaged, id, err)
+			return fmt.Errorf("%w: blob %d: %w", wheel.ErrDamaged, id, err)
 		}
 	}
 	return read(whole)

@@ -1,5 +1,5 @@
 //go:build !linux
 
-package wheel
+package disk
 
 func startWriteback(string) {}
