@@ -154,13 +154,32 @@ func (w *world) createTopic(topic string, partitions int, settings ...string) {
 }
 
 // flags returns the flags that point a command at this world, and then extra.
-// Of a flag given twice, the last counts.
-func (w *world) flags(extra ...string) []string {
-	flags := []string{"--prefix", w.prefix, "--group", w.group, "--dead-letter-topic", w.deadLetters}
-	if !slices.Contains(extra, "--brokers") {
-		flags = append(flags, "--brokers", strings.Join(w.addrs, ","))
+// A flag in extra takes the place of the world's own.
+func (w *world) flags(extra ...string) (flags []string) {
+	for _, own := range [][]string{
+		{"--prefix", w.prefix}, {"--group", w.group}, {"--dead-letter-topic", w.deadLetters}, {"--brokers", strings.Join(w.addrs, ",")},
+	} {
+		if !slices.ContainsFunc(extra, func(arg string) bool { return arg == own[0] || strings.HasPrefix(arg, own[0]+"=") }) {
+			flags = append(flags, own...)
+		}
 	}
 	return append(flags, extra...)
+}
+
+// proxy starts a fault-injecting proxy in front of this world's brokers. Only
+// what is started with [through] uses it.
+func (w *world) proxy() *harness.Proxy {
+	w.Helper()
+	proxy, err := harness.StartProxy(w.addrs)
+	w.must(err)
+	w.Cleanup(proxy.Close)
+	return proxy
+}
+
+// through returns the flags that send a relay or a command through a proxy,
+// and then extra: w.startRelay(through(proxy)...), or w.flags(through(proxy)...).
+func through(proxy *harness.Proxy, extra ...string) []string {
+	return append([]string{"--brokers", proxy.Bootstrap()}, extra...)
 }
 
 // newRelay prepares a relay of this world. If the test fails, its log is shown.
