@@ -9,6 +9,7 @@ import (
 	"github.com/twmb/franz-go/pkg/kgo"
 
 	"example.com/kdelay/relay/internal/catalog"
+	"example.com/kdelay/relay/internal/kafka"
 	"example.com/kdelay/relay/partition"
 )
 
@@ -55,15 +56,15 @@ func (l *loop) ask() {
 		return
 	}
 	now := nowMs()
-	var lines map[line]map[catalog.Place]question
+	var lines map[line]map[catalog.TopicPartition]question
 	for _, t := range l.topics {
 		ask := t.NewAsk(now)
 		for number := range t.Unasked(now) {
-			place := catalog.Place{Topic: t.Name, Partition: number}
+			place := catalog.TopicPartition{Topic: t.Name, Partition: number}
 			q := question{topic: t, ask: ask, beyond: number == t.Partitions()}
 			to := line{broker: l.catalog.Leader(place), high: ask.High}
 			if q.beyond {
-				to.broker = l.catalog.Leader(catalog.Place{Topic: t.Name})
+				to.broker = l.catalog.Leader(catalog.TopicPartition{Topic: t.Name})
 			}
 			if _, busy := l.asker.sentAt[to]; busy {
 				continue
@@ -74,10 +75,10 @@ func (l *loop) ask() {
 				continue
 			}
 			if lines == nil {
-				lines = map[line]map[catalog.Place]question{}
+				lines = map[line]map[catalog.TopicPartition]question{}
 			}
 			if lines[to] == nil {
-				lines[to] = map[catalog.Place]question{}
+				lines[to] = map[catalog.TopicPartition]question{}
 			}
 			lines[to][place] = q
 		}
@@ -87,18 +88,18 @@ func (l *loop) ask() {
 	}
 }
 
-func (l *loop) send(to line, questions map[catalog.Place]question) {
-	mark := catalog.LastStable
+func (l *loop) send(to line, questions map[catalog.TopicPartition]question) {
+	mark := kafka.LastStable
 	if to.high {
-		mark = catalog.HighWatermark
+		mark = kafka.HighWatermark
 	}
-	places := make([]catalog.Place, 0, len(questions))
+	places := make([]catalog.TopicPartition, 0, len(questions))
 	for place := range questions {
 		places = append(places, place)
 	}
 	l.asker.sentAt[to] = time.Now()
 	l.inBackground(2*time.Second, func(ctx context.Context) func() {
-		ends := catalog.ListAt(ctx, l.asker.client.Broker(int(to.broker)), places, mark)
+		ends := kafka.ListOffsetsAt(ctx, l.asker.client.Broker(int(to.broker)), places, mark)
 		return func() {
 			delete(l.asker.sentAt, to)
 			for place, q := range questions {

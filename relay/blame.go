@@ -35,7 +35,7 @@ func (l *loop) blame(failures []writer.Failure, parts []writer.Part, claims []*c
 		case writer.BlamesRecord(failure.Err):
 			l.blameRecords(failure, parts, claims)
 		case writer.BlamesPartition(failure.Err):
-			l.hazards.distrust(failure.Place, failure.Err)
+			l.hazards.distrust(failure.TopicPartition, failure.Err)
 		default:
 			explained = false
 		}

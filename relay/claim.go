@@ -22,7 +22,7 @@ import (
 type claim struct {
 	*partition.Partition
 	topic *topic
-	place catalog.Place
+	place catalog.TopicPartition
 
 	resuming  bool
 	resumeAt  time.Time
@@ -48,8 +48,8 @@ func (l *loop) suspend(c *claim, pause time.Duration) {
 
 // resumeClaims looks up all the claims that are waiting.
 func (l *loop) resumeClaims() {
-	claims := map[catalog.Place]*claim{}
-	queries := map[catalog.Place]query{}
+	claims := map[catalog.TopicPartition]*claim{}
+	queries := map[catalog.TopicPartition]query{}
 	for _, t := range l.topics {
 		for _, c := range t.claims {
 			if !c.Owned() && !c.resuming && !time.Now().Before(c.resumeAt) {
@@ -139,7 +139,7 @@ func (l *loop) noteResumption(c *claim, how partition.Resumption) {
 
 func (l *loop) read(c *claim) {
 	c.reading = &feed.Subscription{
-		Place: c.place, TopicID: c.TopicID, Offset: c.Position, Epoch: c.Epoch,
+		TopicPartition: c.place, TopicID: c.TopicID, Offset: c.Position, Epoch: c.Epoch,
 		Take: func(records []*kgo.Record, highWatermark int64) {
 			c.Ingest(records, nowMs())
 			c.end = max(c.end, highWatermark)

@@ -11,7 +11,7 @@ import (
 type hazards struct {
 	outages map[string]*outage
 	// doubts holds partitions that failed a write though the catalog saw no reason.
-	doubts map[catalog.Place]*doubt
+	doubts map[catalog.TopicPartition]*doubt
 }
 
 // outage is a spell in which a topic has refused writes.
@@ -28,7 +28,7 @@ type doubt struct {
 }
 
 func newHazards() hazards {
-	return hazards{outages: map[string]*outage{}, doubts: map[catalog.Place]*doubt{}}
+	return hazards{outages: map[string]*outage{}, doubts: map[catalog.TopicPartition]*doubt{}}
 }
 
 // noteOutage notes a refused write, and returns when the outage began.
@@ -44,7 +44,7 @@ func (h *hazards) noteOutage(topic string, now int64) int64 {
 
 // distrust keeps writes from a partition for a while. Each try can stall every
 // other partition, so the while doubles.
-func (h *hazards) distrust(place catalog.Place, err error) {
+func (h *hazards) distrust(place catalog.TopicPartition, err error) {
 	const shortest, longest = 500 * time.Millisecond, 30 * time.Second
 	rest := shortest
 	if earlier := h.doubts[place]; earlier != nil {
@@ -53,7 +53,7 @@ func (h *hazards) distrust(place catalog.Place, err error) {
 	h.doubts[place] = &doubt{err: err, rest: rest, until: time.Now().Add(rest)}
 }
 
-func (h *hazards) distrusted(place catalog.Place) error {
+func (h *hazards) distrusted(place catalog.TopicPartition) error {
 	if d := h.doubts[place]; d != nil && time.Now().Before(d.until) {
 		return d.err
 	}
@@ -63,7 +63,7 @@ func (h *hazards) distrusted(place catalog.Place) error {
 // review forgets what is over, by a new catalog or because nothing asks any more.
 func (h *hazards) review(topics *catalog.Catalog) {
 	const forgiveAfter, longerThanAnyRetry = 10 * time.Second, 70 * time.Second
-	maps.DeleteFunc(h.doubts, func(_ catalog.Place, d *doubt) bool { return time.Since(d.until) > forgiveAfter })
+	maps.DeleteFunc(h.doubts, func(_ catalog.TopicPartition, d *doubt) bool { return time.Since(d.until) > forgiveAfter })
 	maps.DeleteFunc(h.outages, func(name string, o *outage) bool {
 		return time.Since(o.lastAt) > longerThanAnyRetry || h.sound(topics.Topics[name])
 	})
@@ -74,7 +74,7 @@ func (h *hazards) sound(t *catalog.Topic) bool {
 		return false
 	}
 	for number := range int32(len(t.Partitions)) {
-		if !t.Writable(number) || h.distrusted(catalog.Place{Topic: t.Name, Partition: number}) != nil {
+		if !t.Writable(number) || h.distrusted(catalog.TopicPartition{Topic: t.Name, Partition: number}) != nil {
 			return false
 		}
 	}

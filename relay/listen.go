@@ -9,6 +9,7 @@ import (
 
 	"example.com/kdelay/relay/internal/catalog"
 	"example.com/kdelay/relay/internal/feed"
+	"example.com/kdelay/relay/internal/kafka"
 )
 
 // listener reads all partitions of a topic with ids, for the cancels and
@@ -41,16 +42,16 @@ func (l *loop) tendListener(t *topic) {
 	if session == 0 || len(numbers) == 0 {
 		return
 	}
-	places := make([]catalog.Place, len(numbers))
+	places := make([]catalog.TopicPartition, len(numbers))
 	for i, number := range numbers {
-		places[i] = catalog.Place{Topic: t.Name, Partition: number}
+		places[i] = catalog.TopicPartition{Topic: t.Name, Partition: number}
 	}
 	topics := l.catalog
 	l.inBackground(10*time.Second, func(ctx context.Context) func() {
 		// The ends come first, so that no record falls between the two questions.
-		starts := topics.List(ctx, l.admin, places, catalog.HighWatermark)
+		starts := kafka.ListOffsets(ctx, l.admin, topics, places, kafka.HighWatermark)
 		var err error
-		for place, first := range topics.List(ctx, l.admin, places, catalog.FirstSince(fromMs)) {
+		for place, first := range kafka.ListOffsets(ctx, l.admin, topics, places, kafka.FirstSince(fromMs)) {
 			if err = cmp.Or(err, starts[place].Err, first.Err); first.Offset >= 0 {
 				starts[place] = first
 			}
@@ -63,14 +64,14 @@ func (l *loop) tendListener(t *topic) {
 	})
 }
 
-func (l *loop) listen(t *topic, starts map[catalog.Place]catalog.Listed) (err error) {
+func (l *loop) listen(t *topic, starts map[catalog.TopicPartition]kafka.ListedOffset) (err error) {
 	session := t.listener.session
 	if t.listener.feed, err = l.openFeed(func() bool { return t.listener.session == session && t.HearingFull() }); err != nil {
 		return err
 	}
 	for place, start := range starts {
 		s := &feed.Subscription{
-			Place: place, TopicID: t.ID, Offset: start.Offset, Epoch: -1,
+			TopicPartition: place, TopicID: t.ID, Offset: start.Offset, Epoch: -1,
 			Take: func(records []*kgo.Record, _ int64) {
 				if t.Listening() == session {
 					t.Hear(place.Partition, records)

@@ -11,6 +11,7 @@ import (
 	"github.com/twmb/franz-go/pkg/kmsg"
 
 	"example.com/kdelay/relay/internal/catalog"
+	"example.com/kdelay/relay/internal/kafka"
 	"example.com/kdelay/relay/partition"
 )
 
@@ -26,10 +27,10 @@ type lookedUp struct {
 }
 
 // lookUp finds what Kafka holds of some partitions.
-func lookUp(ctx context.Context, client *kgo.Client, topics *catalog.Catalog, group string, queries map[catalog.Place]query) map[catalog.Place]lookedUp {
+func lookUp(ctx context.Context, client *kgo.Client, topics *catalog.Catalog, group string, queries map[catalog.TopicPartition]query) map[catalog.TopicPartition]lookedUp {
 	places := slices.Collect(maps.Keys(queries))
 	commits, commitsErr := fetchCommits(ctx, client, group, places, queries)
-	commitEpochs, ownEpochs := map[catalog.Place]int32{}, map[catalog.Place]int32{}
+	commitEpochs, ownEpochs := map[catalog.TopicPartition]int32{}, map[catalog.TopicPartition]int32{}
 	for place, q := range queries {
 		if commit := commits[place]; commit.Offset >= 0 && commit.LeaderEpoch >= 0 {
 			commitEpochs[place] = commit.LeaderEpoch
@@ -38,12 +39,12 @@ func lookUp(ctx context.Context, client *kgo.Client, topics *catalog.Catalog, gr
 			ownEpochs[place] = q.epoch
 		}
 	}
-	starts, ends := topics.List(ctx, client, places, catalog.Start), topics.List(ctx, client, places, catalog.HighWatermark)
-	commitEnds, ownEnds := topics.EpochEnds(ctx, client, commitEpochs), topics.EpochEnds(ctx, client, ownEpochs)
+	starts, ends := kafka.ListOffsets(ctx, client, topics, places, kafka.LogStart), kafka.ListOffsets(ctx, client, topics, places, kafka.HighWatermark)
+	commitEnds, ownEnds := kafka.EpochEnds(ctx, client, topics, commitEpochs), kafka.EpochEnds(ctx, client, topics, ownEpochs)
 	// All that went by name. A topic created anew would look like a truncated one.
 	ids, idsErr := fetchTopicIDs(ctx, client, slices.Collect(maps.Keys(catalog.ByTopic(places))))
 
-	results := make(map[catalog.Place]lookedUp, len(places))
+	results := make(map[catalog.TopicPartition]lookedUp, len(places))
 	for place, q := range queries {
 		commit, answered := commits[place]
 		result := lookedUp{
@@ -64,7 +65,7 @@ func lookUp(ctx context.Context, client *kgo.Client, topics *catalog.Catalog, gr
 	return results
 }
 
-func offsetOr(listed map[catalog.Place]catalog.Listed, place catalog.Place) int64 {
+func offsetOr(listed map[catalog.TopicPartition]kafka.ListedOffset, place catalog.TopicPartition) int64 {
 	if found, ok := listed[place]; ok {
 		return max(found.Offset, partition.NoOffset)
 	}
@@ -73,12 +74,12 @@ func offsetOr(listed map[catalog.Place]catalog.Listed, place catalog.Place) int6
 
 // fetchCommits names each partition: a list of all would leave out one whose
 // first commit is in a transaction that is still open.
-func fetchCommits(ctx context.Context, client *kgo.Client, group string, places []catalog.Place, queries map[catalog.Place]query) (map[catalog.Place]kmsg.OffsetFetchResponseGroupTopicPartition, error) {
+func fetchCommits(ctx context.Context, client *kgo.Client, group string, places []catalog.TopicPartition, queries map[catalog.TopicPartition]query) (map[catalog.TopicPartition]kmsg.OffsetFetchResponseGroupTopicPartition, error) {
 	asked := kmsg.NewOffsetFetchRequestGroup()
 	asked.Group = group
 	names := map[[16]byte]string{}
 	for name, numbers := range catalog.ByTopic(places) {
-		id := queries[catalog.Place{Topic: name, Partition: numbers[0]}].topicID
+		id := queries[catalog.TopicPartition{Topic: name, Partition: numbers[0]}].topicID
 		names[id] = name
 		asked.Topics = append(asked.Topics, kmsg.OffsetFetchRequestGroupTopic{Topic: name, TopicID: id, Partitions: numbers})
 	}
@@ -88,14 +89,14 @@ func fetchCommits(ctx context.Context, client *kgo.Client, group string, places 
 	if err != nil {
 		return nil, err
 	}
-	commits := map[catalog.Place]kmsg.OffsetFetchResponseGroupTopicPartition{}
+	commits := map[catalog.TopicPartition]kmsg.OffsetFetchResponseGroupTopicPartition{}
 	for _, answer := range response.Groups {
 		if err := kerr.ErrorForCode(answer.ErrorCode); err != nil {
 			return nil, err
 		}
 		for _, topic := range answer.Topics {
 			for _, commit := range topic.Partitions {
-				commits[catalog.Place{Topic: cmp.Or(topic.Topic, names[topic.TopicID]), Partition: commit.Partition}] = commit
+				commits[catalog.TopicPartition{Topic: cmp.Or(topic.Topic, names[topic.TopicID]), Partition: commit.Partition}] = commit
 			}
 		}
 	}
@@ -103,7 +104,7 @@ func fetchCommits(ctx context.Context, client *kgo.Client, group string, places 
 }
 
 func fetchTopicIDs(ctx context.Context, client *kgo.Client, names []string) (map[string][16]byte, error) {
-	response, err := catalog.Metadata(ctx, client, names, false)
+	response, err := kafka.Metadata(ctx, client, names, false)
 	if err != nil {
 		return nil, err
 	}

@@ -11,6 +11,7 @@ import (
 
 	"example.com/kdelay/relay/internal/catalog"
 	"example.com/kdelay/relay/internal/feed"
+	"example.com/kdelay/relay/internal/kafka"
 	"example.com/kdelay/relay/internal/writer"
 	"example.com/kdelay/relay/partition"
 )
@@ -29,7 +30,7 @@ type loop struct {
 	admin  *kgo.Client
 	member *member
 
-	watcher     *catalog.Watcher
+	watcher     *kafka.Watcher
 	catalog     *catalog.Catalog
 	catalogCame time.Time
 	reader      *feed.Feed

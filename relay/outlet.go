@@ -115,7 +115,7 @@ func (o *outlet) whyStuck(to *catalog.Topic, number int32) string {
 	case !to.Writable(number):
 		return fmt.Sprintf("partition %d of %s has %d replicas in sync and needs %d; bring its brokers back", number, to.Name, p.InSync, to.MinInSync)
 	}
-	if err := o.hazards.distrusted(catalog.Place{Topic: to.Name, Partition: number}); err != nil {
+	if err := o.hazards.distrusted(catalog.TopicPartition{Topic: to.Name, Partition: number}); err != nil {
 		return fmt.Sprintf("partition %d of %s takes no writes (%s); check its brokers", number, to.Name, connect.Describe(err))
 	}
 	return ""

@@ -86,7 +86,7 @@ func (l *loop) noteProblems() {
 	const lasts = 200 * time.Millisecond // until the next chores
 	p, now := &l.problems, nowMs()
 	for name, t := range l.catalog.Topics {
-		switch t.Standing {
+		switch t.State {
 		case catalog.Ignored:
 			p.raise(ProblemIgnored, name, "", lasts, t.Why)
 		case catalog.Refused:

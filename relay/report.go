@@ -136,7 +136,7 @@ func (l *loop) topicStatus(name string) TopicStatus {
 func (l *loop) waitingFor() string {
 	expected := false
 	for _, t := range l.catalog.Topics {
-		expected = expected || t.Standing != catalog.Plain
+		expected = expected || t.State != catalog.Plain
 	}
 	switch {
 	case l.store.ledger == nil:

@@ -5,6 +5,7 @@ import (
 	"time"
 
 	"example.com/kdelay/relay/internal/catalog"
+	"example.com/kdelay/relay/internal/kafka"
 )
 
 // surveyor looks, about every second, at what no record tells the relay: where
@@ -30,22 +31,22 @@ func (l *loop) survey() {
 	s.busy, s.nextAt = true, time.Now().Add(time.Second)
 	l.forgetUnowned()
 
-	var places []catalog.Place
+	var places []catalog.TopicPartition
 	topics := map[string]*topic{}
 	for name, t := range l.topics {
 		topics[name] = t
 		for number := range t.Partitions() {
 			if t.claims[number] != nil || t.Listening() != 0 {
-				places = append(places, catalog.Place{Topic: name, Partition: number})
+				places = append(places, catalog.TopicPartition{Topic: name, Partition: number})
 			}
 		}
 	}
 	known, disk := l.catalog, l.store.disk
 	l.inBackground(2*time.Second, func(ctx context.Context) func() {
 		usage := disk.Usage()
-		starts := known.List(ctx, l.admin, places, catalog.Start)
-		ends := known.List(ctx, l.admin, places, catalog.HighWatermark)
-		stable := known.List(ctx, l.admin, places, catalog.LastStable)
+		starts := kafka.ListOffsets(ctx, l.admin, known, places, kafka.LogStart)
+		ends := kafka.ListOffsets(ctx, l.admin, known, places, kafka.HighWatermark)
+		stable := kafka.ListOffsets(ctx, l.admin, known, places, kafka.LastStable)
 		return func() {
 			s.busy, l.store.usage = false, usage
 			holds := map[*topic]map[int32]hold{}

@@ -12,6 +12,7 @@ import (
 
 	"example.com/kdelay/relay/connect"
 	"example.com/kdelay/relay/internal/catalog"
+	"example.com/kdelay/relay/internal/kafka"
 	"example.com/kdelay/relay/partition"
 )
 
@@ -27,7 +28,7 @@ type topic struct {
 
 func (l *loop) watchTopics() {
 	c := &l.config
-	l.watcher = catalog.NewWatcher(catalog.Settings{
+	l.watcher = kafka.NewWatcher(kafka.WatcherConfig{
 		Client: l.admin, Connect: l.connect, Logger: l.log,
 		Group: c.Group, Prefix: c.Prefix, DeadLetterTopic: c.DeadLetterTopic,
 		Stamp: c.Timestamps == BrokerTimestamps, Interval: c.DiscoveryInterval,
@@ -68,7 +69,7 @@ func (l *loop) adoptCatalog(next *catalog.Catalog) {
 
 	for name, t := range next.Topics {
 		switch before := last.Topics[name]; {
-		case t.Standing == catalog.Plain || last.At == 0 || t.SameShape(before):
+		case t.State == catalog.Plain || last.At == 0 || t.SameShape(before):
 		case before != nil && before.ID != t.ID:
 			// This calls back into the loop.
 			go l.member.client.PurgeTopicsFromClient(name)
@@ -92,13 +93,13 @@ func (l *loop) reconcile() {
 			l.log.Warn("the delay topic was deleted and created again; what was pending in it is gone", "topic", name)
 			l.dropTopic(t)
 			l.store.ledger.Forget(func(p *partition.Partition) bool { return p.TopicID == t.ID })
-		} else if facts == nil || facts.Standing == catalog.Refused || len(l.member.assigned[name]) == 0 {
+		} else if facts == nil || facts.State == catalog.Refused || len(l.member.assigned[name]) == 0 {
 			l.dropTopic(t)
 		}
 	}
 	for name, numbers := range l.member.assigned {
 		facts := l.catalog.Topics[name]
-		if facts == nil || facts.Standing != catalog.Served {
+		if facts == nil || facts.State != catalog.Served {
 			if facts == nil && time.Since(l.catalogCame) > 50*time.Millisecond {
 				l.watcher.Refresh()
 			}
@@ -125,7 +126,7 @@ func (l *loop) updateTopic(facts *catalog.Topic, assigned map[int32]bool) {
 		switch c := t.claims[number]; {
 		case int(number) >= len(facts.Partitions):
 		case c == nil:
-			t.claims[number] = &claim{topic: t, Partition: t.Partition(number), place: catalog.Place{Topic: t.Name, Partition: number}}
+			t.claims[number] = &claim{topic: t, Partition: t.Partition(number), place: catalog.TopicPartition{Topic: t.Name, Partition: number}}
 		default:
 			c.Retry()
 		}

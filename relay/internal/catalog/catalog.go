@@ -1,5 +1,6 @@
-// Package catalog keeps track of the cluster's topics, so that the relay can
-// judge a write before it opens a transaction that the write would ruin.
+// Package catalog describes the cluster's topics, so that the relay can validate
+// a write before it opens a transaction that the write would abort. It is data
+// and rules only; package kafka fills it in.
 package catalog
 
 import (
@@ -10,9 +11,9 @@ import (
 	"github.com/twmb/franz-go/pkg/kmsg"
 )
 
-// Catalog is the topics that matter to a relay, as of one look. It never changes.
+// Catalog is the topics that matter to a relay, as of one refresh. It never changes.
 type Catalog struct {
-	At     int64 // Unix milliseconds when the look began
+	At     int64 // Unix milliseconds when the refresh began
 	Topics map[string]*Topic
 	// Forbidden holds wanted topics that the relay may not even see.
 	Forbidden map[string]bool
@@ -20,19 +21,28 @@ type Catalog struct {
 	DeadLetterErr error
 }
 
-// Place names a partition.
-type Place struct {
+// TopicPartition names a partition.
+type TopicPartition struct {
 	Topic     string
 	Partition int32
+}
+
+// ByTopic groups partitions as Kafka's requests want them.
+func ByTopic(partitions []TopicPartition) map[string][]int32 {
+	topics := map[string][]int32{}
+	for _, tp := range partitions {
+		topics[tp.Topic] = append(topics[tp.Topic], tp.Partition)
+	}
+	return topics
 }
 
 // NoLeader is the leader of a partition that has none, or that does not exist.
 const NoLeader = -1
 
 // Leader returns the broker that leads a partition.
-func (c *Catalog) Leader(place Place) int32 {
-	if t := c.Topics[place.Topic]; t != nil && int(place.Partition) < len(t.Partitions) {
-		return t.Partitions[place.Partition].Leader
+func (c *Catalog) Leader(tp TopicPartition) int32 {
+	if t := c.Topics[tp.Topic]; t != nil && int(tp.Partition) < len(t.Partitions) {
+		return t.Partitions[tp.Partition].Leader
 	}
 	return NoLeader
 }
@@ -46,14 +56,14 @@ type Topic struct {
 
 	// ConfigErr is why the settings below are guesses.
 	ConfigErr                   error
-	Compacted, Stamped          bool
+	Compacted, LogAppendTime    bool
 	MaxBatchBytes, MinInSync    int
 	RetentionMs, RetentionBytes int64 // 0 for no limit
 
-	// Standing is that of a topic with the prefix. Unless it is Served or
+	// State is that of a topic with the prefix. Unless it is Served or
 	// Undecided, Why is a sentence with the cause and the cure.
-	Standing Standing
-	Why      string
+	State TopicState
+	Why   string
 }
 
 // Partition is the state of one partition's replicas.
@@ -62,15 +72,15 @@ type Partition struct {
 	Replicas, InSync int
 }
 
-// Standing says what the relay does with a topic.
-type Standing uint8
+// TopicState says what the relay does with a topic.
+type TopicState uint8
 
-// The standings.
+// The states.
 const (
-	Plain     Standing = iota // it has no prefix
-	Undecided                 // nothing shows yet whether it is a delay topic
-	Ignored                   // it merely has the prefix
-	Refused                   // it cannot safely be served
+	Plain     TopicState = iota // it has no prefix
+	Undecided                   // nothing shows yet whether it is a delay topic
+	Ignored                     // it merely has the prefix
+	Refused                     // it cannot safely be served
 	Served
 )
 
@@ -86,7 +96,8 @@ func (t *Topic) SameShape(other *Topic) bool {
 	return other != nil && t.ID == other.ID && len(t.Partitions) == len(other.Partitions)
 }
 
-func newTopic(from kmsg.MetadataResponseTopic) *Topic {
+// NewTopic reads a topic's metadata.
+func NewTopic(from kmsg.MetadataResponseTopic) *Topic {
 	const kafkaDefaultBatchBytes = 1<<20 + 12
 	allows := func(operation kmsg.ACLOperation) bool {
 		return from.AuthorizedOperations < 0 || from.AuthorizedOperations&(1<<operation) != 0 // negative: not told
@@ -102,17 +113,20 @@ func newTopic(from kmsg.MetadataResponseTopic) *Topic {
 	return t
 }
 
-const timestampSetting, brokerTimestamps = "message.timestamp.type", "LogAppendTime"
+// The config that makes the broker set a topic's timestamps, and its value.
+const TimestampType, LogAppendTime = "message.timestamp.type", "LogAppendTime"
 
-var settingNames = []string{"cleanup.policy", timestampSetting, "max.message.bytes", "min.insync.replicas", "retention.ms", "retention.bytes"}
+// ConfigNames lists the configs that [Topic.Set] reads.
+var ConfigNames = []string{"cleanup.policy", TimestampType, "max.message.bytes", "min.insync.replicas", "retention.ms", "retention.bytes"}
 
-func (t *Topic) set(name, value string) {
+// Set reads one config.
+func (t *Topic) Set(name, value string) {
 	number, _ := strconv.ParseInt(value, 10, 64) // for those that are numbers
 	switch name {
 	case "cleanup.policy":
 		t.Compacted = slices.Contains(strings.Split(strings.ReplaceAll(value, " ", ""), ","), "compact")
-	case timestampSetting:
-		t.Stamped = value == brokerTimestamps
+	case TimestampType:
+		t.LogAppendTime = value == LogAppendTime
 	case "max.message.bytes":
 		t.MaxBatchBytes = int(number)
 	case "min.insync.replicas":

@@ -21,7 +21,7 @@ import (
 // Subscription is one run of reading a partition. Its functions are only ever
 // called by [Haul.Serve].
 type Subscription struct {
-	catalog.Place
+	catalog.TopicPartition
 	TopicID [16]byte
 	Offset  int64
 	Epoch   int32 // of the record before Offset, or -1

@@ -40,7 +40,7 @@ func TestRecordsThatCompressAThousandfoldComeInSmallHauls(t *testing.T) {
 	taken := 0
 	for number := range int32(partitions) {
 		f.Subscribe(&feed.Subscription{
-			Place: catalog.Place{Topic: topic, Partition: number}, TopicID: cluster.TopicInfo(topic).TopicID, Epoch: -1,
+			TopicPartition: catalog.TopicPartition{Topic: topic, Partition: number}, TopicID: cluster.TopicInfo(topic).TopicID, Epoch: -1,
 			Take: func(records []*kgo.Record, _ int64) {
 				for _, record := range records {
 					if record.Offset != next[number] {

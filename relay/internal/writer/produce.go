@@ -24,7 +24,7 @@ const requestBytes = 1 << 20
 
 // Failure is a partition that did not take all that was written to it.
 type Failure struct {
-	catalog.Place
+	catalog.TopicPartition
 	Err error
 	// Records were refused together: one bad record fails its whole batch.
 	Records []*kgo.Record
@@ -32,7 +32,7 @@ type Failure struct {
 
 // lane is one partition that a transaction writes to.
 type lane struct {
-	place       catalog.Place
+	place       catalog.TopicPartition
 	limit, used int // bytes since the last flush
 	promise     func(*kgo.Record, error)
 	sent        int64
@@ -42,12 +42,12 @@ type lane struct {
 	failure Failure
 }
 
-func newLane(place catalog.Place, limit int) *lane {
+func newLane(place catalog.TopicPartition, limit int) *lane {
 	l := &lane{place: place, limit: limit - batchOverhead}
 	l.promise = func(record *kgo.Record, err error) {
 		if err != nil {
 			l.mu.Lock()
-			l.failure = Failure{Place: place, Err: err, Records: append(l.failure.Records, record)}
+			l.failure = Failure{TopicPartition: place, Err: err, Records: append(l.failure.Records, record)}
 			l.mu.Unlock()
 		}
 		l.finished.Add(1)
@@ -60,14 +60,14 @@ func newLane(place catalog.Place, limit int) *lane {
 type shipment struct {
 	*writer
 	topics      *catalog.Catalog
-	lanes       map[catalog.Place]*lane
+	lanes       map[catalog.TopicPartition]*lane
 	waiting     [][]partition.Write // for the next flush, each in its order
 	unsentBytes int
 }
 
 func (w *writer) newShipment(topics *catalog.Catalog) *shipment {
 	w.codec.squeeze.Store(false)
-	return &shipment{writer: w, topics: topics, lanes: map[catalog.Place]*lane{}}
+	return &shipment{writer: w, topics: topics, lanes: map[catalog.TopicPartition]*lane{}}
 }
 
 // add takes writes, and waits for nothing.
@@ -75,7 +75,7 @@ func (s *shipment) add(writes []partition.Write) {
 	var l *lane
 	for i := range writes {
 		record := writes[i].Record
-		if place := (catalog.Place{Topic: record.Topic, Partition: record.Partition}); l == nil || l.place != place {
+		if place := (catalog.TopicPartition{Topic: record.Topic, Partition: record.Partition}); l == nil || l.place != place {
 			if l = s.lanes[place]; l == nil {
 				l = newLane(place, s.topics.Topics[place.Topic].MaxBatchBytes)
 				s.lanes[place], s.written[place.Topic] = l, true
@@ -150,7 +150,7 @@ func (s *shipment) flush() []Failure {
 		if l.failure.Err != nil && !hung {
 			failures = append(failures, l.failure)
 		} else if hung {
-			failures = append(failures, Failure{Place: l.place, Err: ErrHung})
+			failures = append(failures, Failure{TopicPartition: l.place, Err: ErrHung})
 		}
 		l.mu.Unlock()
 	}

@@ -1,4 +1,4 @@
-package catalog
+package kafka
 
 import (
 	"context"
@@ -15,10 +15,12 @@ import (
 	"github.com/twmb/franz-go/pkg/kerr"
 	"github.com/twmb/franz-go/pkg/kgo"
 	"github.com/twmb/franz-go/pkg/kmsg"
+
+	"example.com/kdelay/relay/internal/catalog"
 )
 
-// Settings tells a [Watcher] which topics matter, and what it may do to them.
-type Settings struct {
+// WatcherConfig tells a [Watcher] which topics matter, and what it may do to them.
+type WatcherConfig struct {
 	Client  *kgo.Client
 	Connect []kgo.Opt // for a client of its own
 	Logger  *slog.Logger
@@ -35,30 +37,30 @@ type Settings struct {
 // Watcher makes catalogs. It also prepares what the relay needs: the dead-letter
 // topic, and the timestamp setting of delay topics.
 type Watcher struct {
-	Settings
-	refresh chan struct{}
+	WatcherConfig
+	requests chan struct{}
 
 	mu     sync.Mutex
 	wanted map[string]bool
 
-	last  *Catalog
+	last  *catalog.Catalog
 	notes map[[16]byte]*note
 }
 
-// NewWatcher returns a watcher that has not looked yet.
-func NewWatcher(settings Settings) *Watcher {
-	return &Watcher{Settings: settings, refresh: make(chan struct{}, 1), wanted: map[string]bool{}, notes: map[[16]byte]*note{}}
+// NewWatcher returns a watcher that has not run yet.
+func NewWatcher(settings WatcherConfig) *Watcher {
+	return &Watcher{WatcherConfig: settings, requests: make(chan struct{}, 1), wanted: map[string]bool{}, notes: map[[16]byte]*note{}}
 }
 
-// Refresh asks for a look that begins soon, and no earlier than now.
+// Refresh asks for a refresh that begins soon, and no earlier than now.
 func (w *Watcher) Refresh() {
 	select {
-	case w.refresh <- struct{}{}:
+	case w.requests <- struct{}{}:
 	default:
 	}
 }
 
-// Want has the next look ask for a missing topic as a producer would, so that a
+// Want has the next refresh ask for a missing topic as a producer would, so that a
 // broker that creates topics on first use creates it.
 func (w *Watcher) Want(topic string) {
 	w.mu.Lock()
@@ -68,17 +70,17 @@ func (w *Watcher) Want(topic string) {
 
 // Run publishes a catalog, or why there is none, at every interval and on
 // request, until ctx ends.
-func (w *Watcher) Run(ctx context.Context, publish func(*Catalog, error)) {
+func (w *Watcher) Run(ctx context.Context, publish func(*catalog.Catalog, error)) {
 	const shortestGap, hurriedGap, timeout = 100 * time.Millisecond, 400 * time.Millisecond, 5 * time.Second
 	for {
 		began := time.Now()
-		lookCtx, cancel := context.WithTimeout(ctx, timeout)
-		catalog, err := w.look(lookCtx)
+		refreshCtx, cancel := context.WithTimeout(ctx, timeout)
+		c, err := w.refresh(refreshCtx)
 		cancel()
 		if ctx.Err() != nil {
 			return
 		}
-		publish(catalog, err)
+		publish(c, err)
 
 		interval := w.Interval
 		if err != nil || w.expectsRecords() {
@@ -88,15 +90,15 @@ func (w *Watcher) Run(ctx context.Context, publish func(*Catalog, error)) {
 		case <-ctx.Done():
 			return
 		case <-time.After(interval):
-		case <-w.refresh:
-			// A look at a large cluster is slow and costly, so it is repeated less eagerly.
+		case <-w.requests:
+			// A refresh at a large cluster is slow and costly, so it is repeated less eagerly.
 			time.Sleep(min(max(shortestGap-time.Since(began), time.Since(began)), hurriedGap))
 		}
 	}
 }
 
-func (w *Watcher) look(ctx context.Context) (*Catalog, error) {
-	c := &Catalog{At: time.Now().UnixMilli(), Topics: map[string]*Topic{}, Forbidden: map[string]bool{}}
+func (w *Watcher) refresh(ctx context.Context) (*catalog.Catalog, error) {
+	c := &catalog.Catalog{At: time.Now().UnixMilli(), Topics: map[string]*catalog.Topic{}, Forbidden: map[string]bool{}}
 	w.mu.Lock()
 	wanted := w.wanted
 	w.wanted = map[string]bool{}
@@ -128,7 +130,7 @@ func (w *Watcher) look(ctx context.Context) (*Catalog, error) {
 
 // list asks for every topic. One that the relay may not see is simply left out,
 // where naming it would be an error.
-func (w *Watcher) list(ctx context.Context, c *Catalog) error {
+func (w *Watcher) list(ctx context.Context, c *catalog.Catalog) error {
 	request := kmsg.NewPtrMetadataRequest()
 	request.IncludeTopicAuthorizedOperations = true
 	response, err := request.RequestWith(ctx, w.Client)
@@ -143,16 +145,16 @@ func (w *Watcher) list(ctx context.Context, c *Catalog) error {
 		name := *t.Topic
 		delay := len(name) > len(w.Prefix) && strings.HasPrefix(name, w.Prefix)
 		if len(t.Partitions) > 0 && (delay || exists[w.Prefix+name] || name == w.DeadLetterTopic || w.Named(name)) {
-			c.Topics[name] = newTopic(t)
+			c.Topics[name] = catalog.NewTopic(t)
 			if delay {
-				c.Topics[name].Standing = Undecided
+				c.Topics[name].State = catalog.Undecided
 			}
 		}
 	}
 	return nil
 }
 
-func (w *Watcher) askFor(ctx context.Context, c *Catalog, missing []string) error {
+func (w *Watcher) askFor(ctx context.Context, c *catalog.Catalog, missing []string) error {
 	if len(missing) == 0 {
 		return nil
 	}
@@ -165,7 +167,7 @@ func (w *Watcher) askFor(ctx context.Context, c *Catalog, missing []string) erro
 		case errors.Is(err, kerr.TopicAuthorizationFailed):
 			c.Forbidden[*t.Topic] = true
 		case err == nil && len(t.Partitions) > 0:
-			c.Topics[*t.Topic] = newTopic(t)
+			c.Topics[*t.Topic] = catalog.NewTopic(t)
 		}
 	}
 	return nil
@@ -181,7 +183,7 @@ func Metadata(ctx context.Context, client *kgo.Client, topics []string, create b
 	return request.RequestWith(ctx, client)
 }
 
-func (w *Watcher) describe(ctx context.Context, c *Catalog) error {
+func (w *Watcher) describe(ctx context.Context, c *catalog.Catalog) error {
 	if len(c.Topics) == 0 {
 		return nil
 	}
@@ -189,7 +191,7 @@ func (w *Watcher) describe(ctx context.Context, c *Catalog) error {
 	for name, t := range c.Topics {
 		t.ConfigErr = kerr.UnknownTopicOrPartition // until it is answered for
 		request.Resources = append(request.Resources, kmsg.DescribeConfigsRequestResource{
-			ResourceType: kmsg.ConfigResourceTypeTopic, ResourceName: name, ConfigNames: settingNames,
+			ResourceType: kmsg.ConfigResourceTypeTopic, ResourceName: name, ConfigNames: catalog.ConfigNames,
 		})
 	}
 	response, err := request.RequestWith(ctx, w.Client)
@@ -201,7 +203,7 @@ func (w *Watcher) describe(ctx context.Context, c *Catalog) error {
 		t.ConfigErr = kerr.ErrorForCode(resource.ErrorCode)
 		for _, setting := range resource.Configs {
 			if setting.Value != nil {
-				t.set(setting.Name, *setting.Value)
+				t.Set(setting.Name, *setting.Value)
 			}
 		}
 	}

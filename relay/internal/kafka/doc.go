@@ -1,0 +1,2 @@
+// Package kafka carries out the requests of the relay and of its commands.
+package kafka
