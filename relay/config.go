@@ -83,6 +83,10 @@ type Config struct {
 	// Guarantee is ExactlyOnce by default. AtLeastOnce needs no transactions,
 	// but after a crash it can repeat a record or miss its cancel.
 	Guarantee Guarantee
+	// Compression is CompressionAuto by default, which gives a batch only the
+	// codec that all its records' producers used, and gzip to a record that fits
+	// no other way. A fixed codec can crash consumers that lack it.
+	Compression Compression
 
 	// SessionTimeout is how long a dead relay holds up its partitions. A short
 	// one takes a pause for a death.
@@ -107,6 +111,7 @@ func DefaultConfig() Config {
 		Partitioner:        PartitionAuto,
 		Timestamps:         BrokerTimestamps,
 		Guarantee:          ExactlyOnce,
+		Compression:        CompressionAuto,
 		SessionTimeout:     10 * time.Second,
 		TransactionTimeout: 10 * time.Second,
 		DiscoveryInterval:  3 * time.Second,
@@ -140,6 +145,7 @@ func (c *Config) Validate() error {
 		oneOf("--partitioner", c.Partitioner, PartitionAuto, PartitionMurmur2, PartitionCRC32, PartitionFNV1a),
 		oneOf("--timestamps", c.Timestamps, BrokerTimestamps, ProducerTimestamps),
 		oneOf("--guarantee", c.Guarantee, ExactlyOnce, AtLeastOnce),
+		oneOf("--compression", c.Compression, CompressionAuto, CompressionNone, CompressionGzip, CompressionSnappy, CompressionLZ4, CompressionZstd),
 	} {
 		if err != nil {
 			return err

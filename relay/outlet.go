@@ -12,7 +12,6 @@ import (
 
 	"example.com/kdelay/relay/connect"
 	"example.com/kdelay/relay/internal/catalog"
-	"example.com/kdelay/relay/internal/writer"
 	"example.com/kdelay/relay/partition"
 )
 
@@ -70,7 +69,7 @@ func (o *outlet) admit(kind partition.Kind, record *kgo.Record) *partition.Refus
 	if detail := o.whyStuck(to, record.Partition); detail != "" {
 		return o.outage(to.Name, partition.Stuck, detail)
 	}
-	if detail := whyUnfit(to, record); detail != "" {
+	if detail := whyUnfit(to, record, o.config.Compression); detail != "" {
 		// There is no way back from this verdict, so it takes settings that are new.
 		if time.Since(o.catalogCame) > 500*time.Millisecond {
 			o.watcher.Refresh()
@@ -121,17 +120,21 @@ func (o *outlet) whyStuck(to *catalog.Topic, number int32) string {
 	return ""
 }
 
-func whyUnfit(to *catalog.Topic, record *kgo.Record) string {
+func whyUnfit(to *catalog.Topic, record *kgo.Record, compression Compression) string {
 	if to.Compacted && record.Key == nil {
 		return fmt.Sprintf("%s is compacted, and the record has no key; give it one", to.Name)
 	}
 	if to.ConfigErr != nil || partition.SizeOf(record) <= to.MaxBatchBytes {
 		return ""
 	}
-	if size := writer.Squeezed(record); size > to.MaxBatchBytes {
+	switch size := compression.Size(record, to.MaxBatchBytes); {
+	case size <= to.MaxBatchBytes:
+		return ""
+	case compression == CompressionAuto:
 		return fmt.Sprintf("the record takes %d bytes even compressed, and %s takes %d; raise that topic's max.message.bytes", size, to.Name, to.MaxBatchBytes)
+	default:
+		return fmt.Sprintf("the record takes %d bytes under --compression %s, and %s takes %d; raise that topic's max.message.bytes, or try --compression auto", size, compression, to.Name, to.MaxBatchBytes)
 	}
-	return ""
 }
 
 // hashers place a key as the producers of Java, librdkafka and Sarama do.

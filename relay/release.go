@@ -48,7 +48,7 @@ type releaser struct {
 func (l *loop) openWriters() *writer.Pair {
 	return writer.Open(writer.Settings{
 		Connect: l.connect, Group: l.config.Group, InstanceID: l.member.instanceID, Member: l.member.client.GroupMetadata,
-		Transactional: l.config.Guarantee == ExactlyOnce, TransactionTimeout: l.config.TransactionTimeout,
+		Transactional: l.config.Guarantee == ExactlyOnce, TransactionTimeout: l.config.TransactionTimeout, Compression: l.config.Compression,
 		Opened: func(err error) { go l.post(func() { l.writerOpened(err) }) },
 	})
 }

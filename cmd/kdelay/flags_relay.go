@@ -40,9 +40,14 @@ func deliveryFlags() []cli.Flag {
 		defaultDelayFlag(),
 		&cli.StringSliceFlag{Category: relayCategory, Name: "rate", Usage: "`TOPIC=N`: at most N deliveries a second from a delay topic"},
 		&cli.StringFlag{Category: relayCategory, Name: "guarantee", Value: string(defaults.Guarantee), Usage: "`NAME`: exactly-once, or at-least-once for brokers without transactions"},
+		compressionFlag(),
 		delayFlag("session-timeout", defaults.SessionTimeout, "`DELAY` for which a dead relay holds up its partitions"),
 		delayFlag("transaction-timeout", defaults.TransactionTimeout, "`DELAY` for which a dead relay holds up its targets' consumers"),
 	}
+}
+
+func compressionFlag() cli.Flag {
+	return &cli.StringFlag{Category: relayCategory, Name: "compression", Value: string(relay.DefaultConfig().Compression), Usage: "`CODEC`: auto, which keeps to what producers used, or always none, gzip, snappy, lz4 or zstd"}
 }
 
 func defaultDelayFlag() cli.Flag {
@@ -65,6 +70,7 @@ func relayConfig(cmd *cli.Command) (relay.Config, error) {
 	setChoice(cmd, "partitioner", &config.Partitioner)
 	setChoice(cmd, "timestamps", &config.Timestamps)
 	setChoice(cmd, "guarantee", &config.Guarantee)
+	setChoice(cmd, "compression", &config.Compression)
 	config.AllowTargets = list(cmd, "allow-target")
 
 	var err error

@@ -27,12 +27,20 @@ func produce(ctx context.Context, cmd *cli.Command, record *kgo.Record, id []byt
 	if err != nil {
 		return err
 	}
-	client, err := kgo.NewClient(slices.Concat(config.Client, options, []kgo.Opt{
+	options = slices.Concat(config.Client, options, []kgo.Opt{
 		kgo.RecordPartitioner(byKeyOrID(id)),
 		kgo.ProducerBatchMaxBytes(2 * maxValueBytes), // the broker judges the size
 		kgo.ProducerLinger(0),
 		kgo.MetadataMinAge(100 * time.Millisecond), // a new topic soon has a leader
-	})...)
+	})
+	return explainProduce(record.Topic, config.ProduceCompressed(func(compression kgo.Opt) error {
+		return produceOnce(ctx, record, append(options, compression))
+	}))
+}
+
+func produceOnce(ctx context.Context, record *kgo.Record, options []kgo.Opt) error {
+	record.Context = nil // the client keeps the last try's, which has ended
+	client, err := kgo.NewClient(options...)
 	if err != nil {
 		return err
 	}
@@ -44,11 +52,11 @@ func produce(ctx context.Context, cmd *cli.Command, record *kgo.Record, id []byt
 	done := make(chan error, 1)
 	client.Produce(ctx, record, func(_ *kgo.Record, err error) { done <- err })
 	select {
-	case err = <-done:
+	case err := <-done:
+		return err
 	case <-ctx.Done():
-		err = ctx.Err()
+		return ctx.Err()
 	}
-	return explainProduce(record.Topic, err)
 }
 
 func explainProduce(topic string, err error) error {

@@ -21,7 +21,7 @@ func redriveCommand() *cli.Command {
 		ArgsUsage: "[TOPIC | TOPIC/PARTITION/OFFSET]...",
 		Description: "Sends every dead letter that matches, or all of them. Each goes back once, however often and\n" +
 			"with whatever filters this runs. A record that was already due does not wait again.",
-		Flags: reportFlags(slices.Concat(filterFlags("dead-lettered"), flagsNamed(deliveryFlags(), "guarantee"), []cli.Flag{
+		Flags: reportFlags(slices.Concat(filterFlags("dead-lettered"), flagsNamed(deliveryFlags(), "guarantee", "compression"), []cli.Flag{
 			&cli.BoolFlag{Name: "dry-run", Aliases: []string{"n"}, Usage: "show what would be sent, and write nothing"},
 			&cli.BoolFlag{Name: "keep-id", Usage: "keep delay-id and delay-repeat; the record then replaces any pending one with its id"},
 			&cli.BoolFlag{Name: "ignore-expiry", Usage: "drop delay-expires, and so send expired records too"},

@@ -36,6 +36,7 @@ func sendCommand() *cli.Command {
 		&cli.BoolFlag{Name: "null", Usage: "send a null value, such as a tombstone"},
 		prefixFlag(),
 		defaultDelayFlag(),
+		compressionFlag(),
 	}
 	for _, each := range scheduleFlags {
 		flags = append(flags, &cli.StringFlag{Name: each.flag, Usage: each.usage})

@@ -11,6 +11,7 @@ import (
 	"github.com/twmb/franz-go/pkg/kgo"
 
 	"example.com/kdelay/relay"
+	"example.com/kdelay/relay/internal/compression"
 )
 
 const (
@@ -73,7 +74,7 @@ func (in *Inspector) Redrive(ctx context.Context, options RedriveOptions, report
 	} else if err != nil {
 		return err
 	}
-	r := &redriver{Inspector: in, options: options, report: report, topics: make(map[string]topicAccess)}
+	r := &redriver{Inspector: in, options: options, report: report, topics: make(map[string]topicAccess), codecs: compression.NewFallback(in.cfg.Compression)}
 	if !options.DryRun {
 		if err := in.ensureReceiptTopic(ctx); err != nil {
 			return err
@@ -101,6 +102,8 @@ type redriver struct {
 	report  func(Redriven) error
 	writer  *kgo.Client
 	topics  map[string]topicAccess // the delay topics met so far
+	// A relay chose the codec of a dead letter's batch, so codecs takes no hint from it.
+	codecs *compression.Fallback
 
 	batch      []revived
 	batchBytes int
@@ -114,7 +117,7 @@ type revived struct {
 func (r *redriver) transactional() bool { return r.cfg.Guarantee == relay.ExactlyOnce }
 
 func (r *redriver) newWriter(ctx context.Context) (*kgo.Client, error) {
-	opts := []kgo.Opt{kgo.RecordPartitioner(kgo.ManualPartitioner()), kgo.ProducerBatchMaxBytes(largestBatchBytes)}
+	opts := []kgo.Opt{kgo.RecordPartitioner(kgo.ManualPartitioner()), kgo.ProducerBatchMaxBytes(largestBatchBytes), kgo.WithCompressor(r.codecs)}
 	if !r.transactional() {
 		return r.newClient(opts...)
 	}
@@ -193,7 +196,16 @@ func (r *redriver) send(ctx context.Context, batch []revived) error {
 	if err := ctx.Err(); err != nil {
 		return err
 	}
-	sent, err := r.commit(ctx, batch)
+	var sent []Location
+	var err error
+	if len(batch) > 1 {
+		sent, err = r.commit(ctx, batch)
+	} else {
+		err = r.codecs.Try(func() error {
+			sent, err = r.commit(ctx, batch)
+			return err
+		})
+	}
 	refused := errors.Is(err, kerr.MessageTooLarge) || errors.Is(err, kerr.RecordListTooLarge) || errors.Is(err, kerr.InvalidRecord)
 	switch {
 	case refused && len(batch) == 1:

@@ -3,6 +3,11 @@ package partition
 import (
 	"encoding/binary"
 	"errors"
+
+	"github.com/twmb/franz-go/pkg/kgo"
+
+	"example.com/kdelay/relay/header"
+	"example.com/kdelay/relay/internal/compression"
 )
 
 // copyVersion is the first byte of the copy header. The topic's id and the
@@ -39,6 +44,19 @@ func appendCopyHeader(dst []byte, topicID [16]byte, partition int32, p Provenanc
 		dst = binary.AppendVarint(dst, *field)
 	}
 	return dst
+}
+
+// parseCodecHeader returns the codec of a copy's first producer. The copy's own
+// batch does not tell, for a relay chose that codec.
+//
+// Unless it is none, the codec is the one byte of another kdelay-copy header, just
+// before the real one. Every release reads only the last header of that name and
+// passes none of them on, so one that knows nothing of codecs can share the group.
+func parseCodecHeader(headers []kgo.RecordHeader) compression.Codec {
+	if at := len(headers) - 2; at >= 0 && headers[at].Key == header.NameCopy && len(headers[at].Value) == 1 {
+		return compression.Codec(headers[at].Value[0])
+	}
+	return kgo.CodecNone
 }
 
 var errForeignCopy = errors.New("the record has a kdelay-copy header that no relay wrote to this place; remove that header when you send a record on")

@@ -36,6 +36,18 @@ func TestCopyFormatOneIsRead(t *testing.T) {
 	}
 }
 
+func TestACopyNamesItsProducersCodecInAHeaderBeforeTheLast(t *testing.T) {
+	record := copyAt(t, 2, 8, copyFormatOne)
+	record.Attrs = kgo.NewRecordAttrs(kgo.RecordAttrsOpts{Codec: kgo.CodecZstd})
+	if got := partition.Interpret(pinnedTopicID, record); got.Codec != kgo.CodecNone {
+		t.Errorf("a copy that names no codec was read as %+v", got)
+	}
+	record.Headers = slices.Insert(record.Headers, 0, kgo.RecordHeader{Key: "kdelay-copy", Value: []byte{3}})
+	if got := partition.Interpret(pinnedTopicID, record); !got.Copied || got.Codec != kgo.CodecLz4 {
+		t.Errorf("a copy that names lz4 was read as %+v", got)
+	}
+}
+
 func TestACopyHeaderThatNoRelayWroteThereIsABadHeader(t *testing.T) {
 	for why, reading := range map[string]partition.Reading{
 		"another topic":       partition.Interpret([16]byte{9}, copyAt(t, 2, 8, copyFormatOne)),

@@ -31,7 +31,7 @@ type savedLedger struct {
 	Partitions []state
 }
 
-const savedVersion = 1
+const savedVersion = 2
 
 // Open returns the ledger that a backend holds for a consumer group. newLineage
 // returns random numbers. After an error the backend should be emptied.

@@ -11,7 +11,7 @@ import (
 // pack appends a record in the form that the wheel holds. Its headers are read
 // again when it leaves, which is cheaper than storing what they mean.
 func pack(dst []byte, record *kgo.Record) []byte {
-	dst = append(dst, byte(record.Attrs.TimestampType()))
+	dst = append(dst, byte(record.Attrs.TimestampType()), record.Attrs.CompressionType())
 	dst = binary.AppendVarint(dst, record.Timestamp.UnixMilli())
 	dst = packBytes(packBytes(dst, record.Key), record.Value)
 	for _, h := range record.Headers {
@@ -31,10 +31,10 @@ func packBytes(dst, value []byte) []byte {
 
 // unpack fills in record, which then aliases payload. It reuses record.Headers.
 func unpack(record *kgo.Record, payload []byte) {
-	record.Attrs = kgo.NewRecordAttrs(kgo.RecordAttrsOpts{TimestampType: int8(payload[0])})
-	timestamp, size := binary.Varint(payload[1:])
+	record.Attrs = kgo.NewRecordAttrs(kgo.RecordAttrsOpts{TimestampType: int8(payload[0]), Codec: kgo.CompressionCodecType(payload[1])})
+	timestamp, size := binary.Varint(payload[2:])
 	record.Timestamp = time.UnixMilli(timestamp)
-	rest := payload[1+size:]
+	rest := payload[2+size:]
 	record.Key, rest = unpackBytes(rest)
 	record.Value, rest = unpackBytes(rest)
 	record.Headers = record.Headers[:0]

@@ -5,6 +5,7 @@ import (
 
 	"example.com/kdelay/offsets"
 	"example.com/kdelay/relay/header"
+	"example.com/kdelay/relay/internal/compression"
 )
 
 // Reading is what a record of a delay topic means. It depends on the record
@@ -15,6 +16,8 @@ type Reading struct {
 	header.Schedule
 	Provenance
 	Offset int64
+	// Codec is the one that the record's producer used, or none if that is not known.
+	Codec compression.Codec
 	// Copied means that a relay wrote the record.
 	Copied bool
 	// Err is why the record is bad-header. Its schedule is then empty.
@@ -28,7 +31,7 @@ func (r *Reading) Key() offsets.Key {
 
 // Interpret reads a record of the delay topic with this id.
 func Interpret(topicID [16]byte, record *kgo.Record) (r Reading) {
-	r.Offset = record.Offset
+	r.Offset, r.Codec = record.Offset, compression.CodecOf(record)
 	r.Provenance = Provenance{Replaces: NoOffset, Origin: r.Offset, Source: r.Offset, Sent: record.Timestamp.UnixMilli()}
 	r.Schedule, r.Err = header.Read(record.Headers)
 	switch {
@@ -39,7 +42,7 @@ func Interpret(topicID [16]byte, record *kgo.Record) (r Reading) {
 			r.Schedule, r.Err = header.Schedule{}, err
 			break
 		}
-		r.Provenance, r.Copied = provenance, true
+		r.Provenance, r.Copied, r.Codec = provenance, true, parseCodecHeader(record.Headers)
 		r.Cancel = r.Cancel || r.KeyTime == voidTime
 	case r.Timing == header.Absolute:
 		r.setDue(r.AtMs)

@@ -11,12 +11,13 @@ import (
 	"example.com/kdelay/relay/header"
 )
 
-// derive returns a record with the key and the value of the one at hand, those
-// of its headers that have one of the roles, and room for more.
-func (b *planner) derive(topic string, more int, roles ...header.Role) *kgo.Record {
+// derive returns a record with the key and the value of the one at hand, its
+// producer's codec, those of its headers that have one of the roles, and room for more.
+func (b *planner) derive(r *Reading, topic string, more int, roles ...header.Role) *kgo.Record {
 	record := b.newRecord(len(b.record.Headers) + more)
 	record.Topic, record.Partition, record.Timestamp = topic, b.p.Number, time.UnixMilli(b.now)
 	record.Key, record.Value = b.record.Key, b.record.Value
+	record.Attrs = kgo.NewRecordAttrs(kgo.RecordAttrsOpts{Codec: r.Codec})
 	for _, h := range b.record.Headers {
 		if slices.Contains(roles, header.RoleOf(h.Key)) {
 			record.Headers = append(record.Headers, h)
@@ -48,7 +49,7 @@ func (b *planner) timeHeader(name string, last *stamp, ms int64) kgo.RecordHeade
 
 func (b *planner) delivery(r *Reading) *kgo.Record {
 	// The headers that gave the time and the id make room for the other two.
-	record := b.derive(cmp.Or(r.Target, b.p.topic.Target), 2, header.Own)
+	record := b.derive(r, cmp.Or(r.Target, b.p.topic.Target), 2, header.Own)
 	record.Headers = append(record.Headers, b.source(r))
 	if r.ID != nil {
 		record.Headers = append(record.Headers, kgo.RecordHeader{Key: header.NameSourceID, Value: r.ID})
@@ -58,7 +59,7 @@ func (b *planner) delivery(r *Reading) *kgo.Record {
 }
 
 func (b *planner) deadLetter(r *Reading, reason Reason, detail string) bool {
-	record := b.derive("", 3, header.Own, header.Scheduling)
+	record := b.derive(r, "", 3, header.Own, header.Scheduling)
 	record.Headers = append(record.Headers, b.source(r),
 		kgo.RecordHeader{Key: header.NameError, Value: []byte(reason)},
 		kgo.RecordHeader{Key: header.NameErrorDetail, Value: []byte(detail)})
@@ -66,7 +67,10 @@ func (b *planner) deadLetter(r *Reading, reason Reason, detail string) bool {
 }
 
 func (b *planner) copy(r *Reading, provenance Provenance, need Reason) *Refusal {
-	record := b.derive(b.p.topic.Name, 1, header.Own, header.Scheduling)
+	record := b.derive(r, b.p.topic.Name, 2, header.Own, header.Scheduling)
+	if r.Codec != kgo.CodecNone { // for parseCodecHeader
+		record.Headers = append(record.Headers, kgo.RecordHeader{Key: header.NameCopy, Value: b.keep([]byte{byte(r.Codec)})})
+	}
 	return b.append(record, provenance, need, r.Offset)
 }
 

@@ -244,6 +244,7 @@ func (w *world) judgeContent(f *flight, o *order, write partition.Write) {
 	text := func(name, value string) kgo.RecordHeader { return kgo.RecordHeader{Key: name, Value: []byte(value)} }
 	got := write.Record
 	want := &kgo.Record{Key: o.record.Key, Value: o.record.Value, Partition: o.record.Partition, Timestamp: got.Timestamp}
+	want.Attrs = kgo.NewRecordAttrs(kgo.RecordAttrsOpts{Codec: kgo.CompressionCodecType(o.record.Attrs.CompressionType())})
 	source := text(header.NameSource, fmt.Sprintf("%s/%d/%d", delayTopic, o.record.Partition, o.record.Offset))
 	if write.Kind == partition.Delivery {
 		want.Topic, want.Headers = cmp.Or(o.target, mainTarget), []kgo.RecordHeader{o.record.Headers[0], source}

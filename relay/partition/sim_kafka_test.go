@@ -119,8 +119,13 @@ func (w *world) addPartition() {
 // append writes a record, and stamps it if the topic is set to.
 func (w *world) append(l *log, e entry) {
 	e.Topic, e.Partition, e.Offset, e.LeaderEpoch = delayTopic, l.number, l.end(), l.epoch()
-	if w.traffic.stamped && !e.Attrs.IsControl() {
-		e.Attrs, e.Timestamp = kgo.NewRecordAttrs(kgo.RecordAttrsOpts{TimestampType: 1}), time.UnixMilli(w.now+l.skewMs)
+	if !e.Attrs.IsControl() {
+		// A copy's batch too can have any codec, whatever its first producer used.
+		attrs := kgo.RecordAttrsOpts{Codec: pick(w, kgo.CodecNone, kgo.CodecSnappy, kgo.CodecZstd)}
+		if w.traffic.stamped {
+			attrs.TimestampType, e.Timestamp = 1, time.UnixMilli(w.now+l.skewMs)
+		}
+		e.Attrs = kgo.NewRecordAttrs(attrs)
 	}
 	if e.txn != nil && !slices.Contains(e.txn.logs, l) {
 		e.txn.logs = append(e.txn.logs, l)

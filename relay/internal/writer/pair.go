@@ -14,6 +14,8 @@ import (
 
 	"github.com/twmb/franz-go/pkg/kerr"
 	"github.com/twmb/franz-go/pkg/kgo"
+
+	"example.com/kdelay/relay/internal/compression"
 )
 
 // Settings says how a [Pair] writes.
@@ -29,6 +31,7 @@ type Settings struct {
 	// is then committed after the acknowledgements.
 	Transactional      bool
 	TransactionTimeout time.Duration
+	Compression        compression.Setting
 	// Opened is told, from any goroutine, the outcome of each try to open a writer.
 	Opened func(error)
 }

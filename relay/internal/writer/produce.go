@@ -9,6 +9,7 @@ import (
 	"github.com/twmb/franz-go/pkg/kgo"
 
 	"example.com/kdelay/relay/internal/catalog"
+	"example.com/kdelay/relay/internal/compression"
 	"example.com/kdelay/relay/partition"
 )
 
@@ -33,7 +34,8 @@ type Failure struct {
 // lane is one partition that a transaction writes to.
 type lane struct {
 	place       catalog.TopicPartition
-	limit, used int // bytes since the last flush
+	limit, used int                // bytes since the last flush
+	batch       *compression.Batch // the records since then
 	promise     func(*kgo.Record, error)
 	sent        int64
 	finished    atomic.Int64
@@ -66,7 +68,7 @@ type shipment struct {
 }
 
 func (w *writer) newShipment(topics *catalog.Catalog) *shipment {
-	w.codec.squeeze.Store(false)
+	w.compressor.Reset()
 	return &shipment{writer: w, topics: topics, lanes: map[catalog.TopicPartition]*lane{}}
 }
 
@@ -86,9 +88,10 @@ func (s *shipment) add(writes []partition.Write) {
 			s.waiting = append(s.waiting, writes[i:])
 			break
 		}
-		if size > l.limit {
-			s.codec.squeeze.Store(true)
+		if l.used == 0 {
+			l.batch = &compression.Batch{LimitBytes: l.limit}
 		}
+		s.compressor.Add(l.batch, record, size)
 		l.used += size
 		l.sent++
 		s.unsentBytes += size
@@ -116,7 +119,7 @@ func (s *shipment) finish() []Failure {
 		}
 		waiting := s.waiting
 		s.waiting, s.unsentBytes = nil, 0
-		s.codec.squeeze.Store(false)
+		s.compressor.Reset()
 		for _, writes := range waiting {
 			s.add(writes)
 		}
