@@ -53,9 +53,9 @@ type Checkpoint struct {
 	Frontier Key
 	// Wrote is the offset after the relay's last append to the partition.
 	Wrote int64
-	// Heard is the timestamp up to which the other partitions' records have
+	// Scanned is the timestamp up to which the other partitions' records have
 	// had their effect on ids in this one.
-	Heard int64
+	Scanned int64
 
 	// The rest is for people, as of the commit. No decision depends on it.
 

@@ -14,7 +14,7 @@ import (
 var example = offsets.Checkpoint{
 	TopicID: [16]byte{1, 2, 3, 4, 5, 6, 7, 8, 9, 10, 11, 12, 13, 14, 15, 16}, Lineage: 1<<63 + 17, Sequence: 18,
 	Low: 100, Read: 200, Frontier: offsets.Key{Due: 1_800_000_000_000, Origin: 120, Offset: 150},
-	Wrote: 190, Heard: 1_799_999_999_000, Pending: 30, Overdue: 4, NextDue: 1_800_000_000_001,
+	Wrote: 190, Scanned: 1_799_999_999_000, Pending: 30, Overdue: 4, NextDue: 1_800_000_000_001,
 }
 
 // formatOne is in users' brokers. Every later release must read it as example.

@@ -10,7 +10,7 @@ import (
 
 	"example.com/kdelay/relay/internal/catalog"
 	"example.com/kdelay/relay/internal/kafka"
-	"example.com/kdelay/relay/partition"
+	"example.com/kdelay/relay/internal/partition"
 )
 
 // asker asks brokers where partitions end. Every delivery waits for an answer, so
@@ -28,7 +28,7 @@ type line struct {
 
 type question struct {
 	topic *topic
-	ask   partition.Ask
+	ask   partition.EndOffsetRequest
 	// beyond means that the partition is one past the topic's last.
 	beyond bool
 }
@@ -58,8 +58,8 @@ func (l *loop) ask() {
 	now := nowMs()
 	var lines map[line]map[catalog.TopicPartition]question
 	for _, t := range l.topics {
-		ask := t.NewAsk(now)
-		for number := range t.Unasked(now) {
+		ask := t.NewEndOffsetRequest(now)
+		for number := range t.EndOffsetsNeeded(now) {
 			place := catalog.TopicPartition{Topic: t.Name, Partition: number}
 			q := question{topic: t, ask: ask, beyond: number == t.Partitions()}
 			to := line{broker: l.catalog.Leader(place), high: ask.High}
@@ -69,7 +69,7 @@ func (l *loop) ask() {
 			if _, busy := l.asker.sentAt[to]; busy {
 				continue
 			}
-			t.Asked(ask, number)
+			t.Requested(ask, number)
 			if to.broker == catalog.NoLeader {
 				l.askAgainLater(q, number)
 				continue
@@ -106,11 +106,11 @@ func (l *loop) send(to line, questions map[catalog.TopicPartition]question) {
 				switch end := ends[place]; {
 				case q.beyond && errors.Is(end.Err, kerr.UnknownTopicOrPartition):
 					// Had the topic grown, any broker would know the partition, as its own or another's.
-					q.topic.Answer(q.ask, place.Partition, 0)
+					q.topic.EndOffset(q.ask, place.Partition, 0)
 				case q.beyond || end.Err != nil:
 					l.askAgainLater(q, place.Partition)
 				default:
-					q.topic.Answer(q.ask, place.Partition, end.Offset)
+					q.topic.EndOffset(q.ask, place.Partition, end.Offset)
 				}
 			}
 		}
@@ -121,5 +121,5 @@ func (l *loop) send(to line, questions map[catalog.TopicPartition]question) {
 func (l *loop) askAgainLater(q question, number int32) {
 	l.watcher.Refresh()
 	l.asker.client.ForceMetadataRefresh() // a broker may have come back at another address
-	time.AfterFunc(100*time.Millisecond, func() { l.post(func() { q.topic.Unanswered(q.ask, number) }) })
+	time.AfterFunc(100*time.Millisecond, func() { l.post(func() { q.topic.RequestFailed(q.ask, number) }) })
 }

@@ -7,8 +7,8 @@ import (
 
 	"github.com/twmb/franz-go/pkg/kgo"
 
+	"example.com/kdelay/relay/internal/partition"
 	"example.com/kdelay/relay/internal/writer"
-	"example.com/kdelay/relay/partition"
 )
 
 // suspicion is the search for a record that Kafka refuses. It fails its whole

@@ -13,7 +13,7 @@ import (
 	"example.com/kdelay/relay/connect"
 	"example.com/kdelay/relay/internal/catalog"
 	"example.com/kdelay/relay/internal/feed"
-	"example.com/kdelay/relay/partition"
+	"example.com/kdelay/relay/internal/partition"
 )
 
 // claim is an assigned partition. It is active while its partition is owned;
@@ -42,7 +42,7 @@ func (l *loop) suspend(c *claim, pause time.Duration) {
 	if c.reading != nil {
 		l.reader.Unsubscribe(c.reading)
 	}
-	c.Release()
+	c.Revoke()
 	c.reading, c.resumeAt = nil, time.Now().Add(pause)
 }
 
@@ -91,7 +91,7 @@ func (l *loop) resume(c *claim, result lookedUp) {
 		return
 	}
 
-	how, err := c.topic.Resume(c.Partition, result.Found, nowMs())
+	how, err := c.topic.Resume(c.Partition, result.LogState, nowMs())
 	if c.waitingAt = (time.Time{}); err != nil {
 		cure := "reset that partition's offset, which delivers again all that lies after it"
 		if errors.Is(err, offsets.ErrNewerFormat) {

@@ -32,13 +32,13 @@ func (s *listener) close() {
 
 // tendListener starts and stops listening as the topic asks.
 func (l *loop) tendListener(t *topic) {
-	session := t.Listening()
+	session := t.ScanSession()
 	if session == t.listener.session {
 		return
 	}
 	t.listener.close()
 	t.listener.session = session
-	numbers, fromMs := t.ToListen()
+	numbers, fromMs := t.ToScan()
 	if session == 0 || len(numbers) == 0 {
 		return
 	}
@@ -66,21 +66,21 @@ func (l *loop) tendListener(t *topic) {
 
 func (l *loop) listen(t *topic, starts map[catalog.TopicPartition]kafka.ListedOffset) (err error) {
 	session := t.listener.session
-	if t.listener.feed, err = l.openFeed(func() bool { return t.listener.session == session && t.HearingFull() }); err != nil {
+	if t.listener.feed, err = l.openFeed(func() bool { return t.listener.session == session && t.ScanFull() }); err != nil {
 		return err
 	}
 	for place, start := range starts {
 		s := &feed.Subscription{
 			TopicPartition: place, TopicID: t.ID, Offset: start.Offset, Epoch: -1,
 			Take: func(records []*kgo.Record, _ int64) {
-				if t.Listening() == session {
-					t.Hear(place.Partition, records)
+				if t.ScanSession() == session {
+					t.Scan(place.Partition, records)
 				}
 			},
 			Fail: func(error) { l.listenAgainLater(t) },
 		}
-		if t.Listening() == session {
-			t.HearFrom(place.Partition, start.Offset)
+		if t.ScanSession() == session {
+			t.ScanFrom(place.Partition, start.Offset)
 		}
 		t.listener.subscriptions = append(t.listener.subscriptions, s)
 		t.listener.feed.Subscribe(s)
@@ -95,8 +95,8 @@ func (l *loop) listenAgainLater(t *topic) {
 	l.watcher.Refresh()
 	time.AfterFunc(250*time.Millisecond, func() {
 		l.post(func() {
-			if t.Listening() == session {
-				t.StopListening()
+			if t.ScanSession() == session {
+				t.StopScan()
 			}
 		})
 	})

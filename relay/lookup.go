@@ -12,7 +12,7 @@ import (
 
 	"example.com/kdelay/relay/internal/catalog"
 	"example.com/kdelay/relay/internal/kafka"
-	"example.com/kdelay/relay/partition"
+	"example.com/kdelay/relay/internal/partition"
 )
 
 // query is what the relay believes of a partition that it looks up.
@@ -22,7 +22,7 @@ type query struct {
 }
 
 type lookedUp struct {
-	partition.Found
+	partition.LogState
 	err error
 }
 
@@ -48,7 +48,7 @@ func lookUp(ctx context.Context, client *kgo.Client, topics *catalog.Catalog, gr
 	for place, q := range queries {
 		commit, answered := commits[place]
 		result := lookedUp{
-			Found: partition.Found{
+			LogState: partition.LogState{
 				Committed: max(commit.Offset, partition.NoOffset), Start: starts[place].Offset, End: ends[place].Offset,
 				CommitEpochEnd: offsetOr(commitEnds, place), OwnEpochEnd: offsetOr(ownEnds, place),
 			},

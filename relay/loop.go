@@ -12,8 +12,8 @@ import (
 	"example.com/kdelay/relay/internal/catalog"
 	"example.com/kdelay/relay/internal/feed"
 	"example.com/kdelay/relay/internal/kafka"
+	"example.com/kdelay/relay/internal/partition"
 	"example.com/kdelay/relay/internal/writer"
-	"example.com/kdelay/relay/partition"
 )
 
 // loop is a running relay. Only its own goroutine touches it; others use post.

@@ -12,7 +12,7 @@ import (
 
 	"example.com/kdelay/relay/connect"
 	"example.com/kdelay/relay/internal/catalog"
-	"example.com/kdelay/relay/partition"
+	"example.com/kdelay/relay/internal/partition"
 )
 
 // outlet judges the writes of one batch by the catalog. A write that Kafka
@@ -28,19 +28,19 @@ type outlet struct {
 	lastKind partition.Kind
 }
 
-func (o *outlet) Admit(kind partition.Kind, record *kgo.Record) *partition.Refusal {
+func (o *outlet) Validate(kind partition.Kind, record *kgo.Record) *partition.Rejection {
 	if kind == partition.DeadLetter {
 		record.Topic = o.config.DeadLetterTopic
 	}
 	refusal := o.admit(kind, record)
-	if refusal == nil || refusal.Obstacle == partition.Unsure {
+	if refusal == nil || refusal.Reason == partition.Unconfirmed {
 		return refusal
 	}
 	const lasts = 2 * time.Second // a partition that waits tries again sooner
 	switch name := o.topic.Name; {
 	case kind == partition.DeadLetter:
 		o.stopOnDeadLetter(o.topic, refusal.Detail, lasts)
-	case refusal.Obstacle == partition.Denied || refusal.Obstacle == partition.Unfit:
+	case refusal.Reason == partition.Denied || refusal.Reason == partition.Invalid:
 	case kind == partition.Append:
 		o.problems.raise(ProblemTopic, name, "append", lasts, fmt.Sprintf("records of %s cannot be written to it again, as some must be: %s", name, refusal.Detail))
 	default:
@@ -49,12 +49,12 @@ func (o *outlet) Admit(kind partition.Kind, record *kgo.Record) *partition.Refus
 	return refusal
 }
 
-func (o *outlet) admit(kind partition.Kind, record *kgo.Record) *partition.Refusal {
+func (o *outlet) admit(kind partition.Kind, record *kgo.Record) *partition.Rejection {
 	to := o.last
 	if to == nil || to.Name != record.Topic || kind != o.lastKind {
 		if kind == partition.Delivery {
 			if err := o.config.CheckTarget(o.topic.Name, record.Topic); err != nil {
-				return &partition.Refusal{Obstacle: partition.Denied, Detail: err.Error()}
+				return &partition.Rejection{Reason: partition.Denied, Detail: err.Error()}
 			}
 		}
 		if to = o.catalog.Topics[record.Topic]; to == nil || !to.MayWrite {
@@ -67,31 +67,31 @@ func (o *outlet) admit(kind partition.Kind, record *kgo.Record) *partition.Refus
 		record.Partition = o.choosePartition(kind, record, to)
 	}
 	if detail := o.whyStuck(to, record.Partition); detail != "" {
-		return o.outage(to.Name, partition.Stuck, detail)
+		return o.outage(to.Name, partition.Offline, detail)
 	}
 	if detail := whyUnfit(to, record, o.config.Compression); detail != "" {
 		// There is no way back from this verdict, so it takes settings that are new.
 		if time.Since(o.catalogCame) > 500*time.Millisecond {
 			o.watcher.Refresh()
-			return &partition.Refusal{Obstacle: partition.Unsure}
+			return &partition.Rejection{Reason: partition.Unconfirmed}
 		}
-		return &partition.Refusal{Obstacle: partition.Unfit, Detail: detail}
+		return &partition.Rejection{Reason: partition.Invalid, Detail: detail}
 	}
 	return nil
 }
 
 // outage refuses a write to a topic that is down, once a look that began after
 // the first such write has confirmed it.
-func (o *outlet) outage(name string, obstacle partition.Obstacle, detail string) *partition.Refusal {
+func (o *outlet) outage(name string, obstacle partition.RejectReason, detail string) *partition.Rejection {
 	since := o.hazards.noteOutage(name, o.now)
 	if o.catalog.Topics[name] == nil {
 		o.watcher.Want(name)
 	}
 	if o.catalog.At <= since {
 		o.watcher.Refresh()
-		obstacle = partition.Unsure
+		obstacle = partition.Unconfirmed
 	}
-	return &partition.Refusal{Obstacle: obstacle, SinceMs: since, AgeMs: max(0, o.now-o.catalog.At), Detail: detail}
+	return &partition.Rejection{Reason: obstacle, SinceMs: since, AgeMs: max(0, o.now-o.catalog.At), Detail: detail}
 }
 
 func (o *outlet) whyUnavailable(name string) string {

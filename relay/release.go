@@ -11,8 +11,8 @@ import (
 	"github.com/twmb/franz-go/pkg/kerr"
 
 	"example.com/kdelay/relay/connect"
+	"example.com/kdelay/relay/internal/partition"
 	"example.com/kdelay/relay/internal/writer"
-	"example.com/kdelay/relay/partition"
 )
 
 // The size of a transaction. Larger ones drain a peak faster, but everything
@@ -155,7 +155,7 @@ func (l *loop) transact(due, idle []*claim) (wrote bool) {
 		waiting[c.topic]++
 	}
 	for i, c := range slices.Concat(due, idle) {
-		limit := partition.Limit{Lone: i >= len(due) || idle != nil}
+		limit := partition.Limit{CheckpointOnly: i >= len(due) || idle != nil}
 		if sharers := len(due) - i; sharers > 0 && bytes > 0 {
 			limit.Writes, limit.Bytes, limit.Deliveries = max(writes/sharers, 1), max(bytes/sharers, 1), c.topic.allowance(waiting[c.topic], began)
 			waiting[c.topic]--
@@ -231,7 +231,7 @@ func (l *loop) conclude(outcome writer.Outcome, parts []writer.Part, claims []*c
 	case writer.Unknown:
 		r.unknown++
 		for i, part := range parts {
-			part.Doubt()
+			part.CommitUnknown()
 			l.resumeAfter(claims[i], 0)
 		}
 		l.watcher.Refresh()

@@ -8,7 +8,7 @@ import (
 	"time"
 
 	"example.com/kdelay/relay/internal/catalog"
-	"example.com/kdelay/relay/partition"
+	"example.com/kdelay/relay/internal/partition"
 )
 
 // tally is a delay topic's counters.

@@ -7,7 +7,7 @@ import (
 	"os"
 	"time"
 
-	"example.com/kdelay/relay/partition"
+	"example.com/kdelay/relay/internal/partition"
 	"example.com/kdelay/wheel"
 	"example.com/kdelay/wheel/disk"
 )
@@ -15,7 +15,7 @@ import (
 // store is the ledger and the disk under it. Both are nil while it cannot be opened.
 type store struct {
 	disk     *disk.Disk
-	ledger   *partition.Ledger
+	ledger   *partition.StateStore
 	openAt   time.Time // of the next try
 	usage    disk.Usage
 	rebuilds int64

@@ -36,7 +36,7 @@ func (l *loop) survey() {
 	for name, t := range l.topics {
 		topics[name] = t
 		for number := range t.Partitions() {
-			if t.claims[number] != nil || t.Listening() != 0 {
+			if t.claims[number] != nil || t.ScanSession() != 0 {
 				places = append(places, catalog.TopicPartition{Topic: name, Partition: number})
 			}
 		}

@@ -13,7 +13,7 @@ import (
 	"example.com/kdelay/relay/connect"
 	"example.com/kdelay/relay/internal/catalog"
 	"example.com/kdelay/relay/internal/kafka"
-	"example.com/kdelay/relay/partition"
+	"example.com/kdelay/relay/internal/partition"
 )
 
 // topic is a served delay topic of which some partitions are assigned here.

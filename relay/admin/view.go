@@ -10,7 +10,7 @@ import (
 	"example.com/kdelay/relay"
 	"example.com/kdelay/relay/connect"
 	"example.com/kdelay/relay/inspect"
-	"example.com/kdelay/relay/partition"
+	"example.com/kdelay/relay/internal/partition"
 )
 
 // lateAfter is how far in the past a next due time must lie for the page to

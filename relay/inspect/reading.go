@@ -9,7 +9,7 @@ import (
 
 	"example.com/kdelay/offsets"
 	"example.com/kdelay/relay/header"
-	"example.com/kdelay/relay/partition"
+	"example.com/kdelay/relay/internal/partition"
 )
 
 // Reading is a record with what a relay makes of its headers.
@@ -37,7 +37,7 @@ type Reading struct {
 }
 
 func (in *Inspector) interpret(topicID [16]byte, record *kgo.Record) *Reading {
-	meaning := partition.Interpret(topicID, record)
+	meaning := partition.Parse(topicID, record)
 	r := in.newReading(record, Location{record.Topic, record.Partition, meaning.Source}, meaning.Schedule, meaning.Err)
 	r.Sent, r.copied = time.UnixMilli(meaning.Sent), meaning.Copied
 	if meaning.Cancel {

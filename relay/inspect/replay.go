@@ -12,7 +12,7 @@ import (
 
 	"example.com/kdelay/offsets"
 	"example.com/kdelay/relay"
-	"example.com/kdelay/relay/partition"
+	"example.com/kdelay/relay/internal/partition"
 	"example.com/kdelay/wheel"
 	"example.com/kdelay/wheel/disk"
 )
@@ -56,7 +56,7 @@ func (in *Inspector) replay(ctx context.Context, topic *delayTopic, partitions [
 	now := time.Now().UnixMilli()
 	pending := make(map[int32]*offsets.Set)
 	for _, p := range partitions {
-		found := partition.Found{
+		found := partition.LogState{
 			Committed: p.checkpoint.Low, Start: p.start, End: p.end,
 			CommitEpochEnd: partition.NoOffset, OwnEpochEnd: partition.NoOffset,
 		}
@@ -74,8 +74,8 @@ func (in *Inspector) replay(ctx context.Context, topic *delayTopic, partitions [
 		pending[p.number] = replay.Pending(p.number)
 	}
 
-	if from, needed := replay.HearFrom(); needed && len(topic.partitions) > 1 {
-		err = in.readSince(ctx, topic.logs(), time.UnixMilli(from), meter, replay.Hear)
+	if from, needed := replay.ScanFrom(); needed && len(topic.partitions) > 1 {
+		err = in.readSince(ctx, topic.logs(), time.UnixMilli(from), meter, replay.Scan)
 	}
 	return pending, err
 }

@@ -10,7 +10,7 @@ import (
 
 	"example.com/kdelay/relay/internal/catalog"
 	"example.com/kdelay/relay/internal/compression"
-	"example.com/kdelay/relay/partition"
+	"example.com/kdelay/relay/internal/partition"
 )
 
 // ErrHung means that Kafka neither took records nor refused them.

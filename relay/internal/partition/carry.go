@@ -19,15 +19,15 @@ type carrying struct {
 	doomedFrom int64
 	// A round is followed by a rest, so that one which achieves nothing, or a
 	// wrong clock, cannot cause endless copies.
-	rest, retentionRest rest
+	backoff, retentionBackoff backoff
 }
 
 // ClockBehind reports that the frontier is so far ahead of the clock that new
 // records would queue behind it. The partition then carries everything, to be
 // able to start a new frontier. A short wait is cheaper than that.
 func (p *Partition) ClockBehind(now int64) bool {
-	const patienceMs, carriedPerMs = 5000, 100
-	return p.Checkpoint.Frontier.Due-now > patienceMs+p.Checkpoint.Pending/carriedPerMs
+	const toleranceMs, carriedPerMs = 5000, 100
+	return p.Checkpoint.Frontier.Due-now > toleranceMs+p.Checkpoint.Pending/carriedPerMs
 }
 
 // considerCarrying starts a round if there is a need for one.
@@ -35,7 +35,7 @@ func (p *Partition) considerCarrying(now int64) {
 	const slack, soonMs, longestStallMs = 100_000, 30_000, 60_000
 	c, t := &p.carrying, p.topic
 	first, ok := p.Pending.First()
-	if !ok || c.need != "" || c.rest.covers(now) || !p.Ready() || p.Rescuing() {
+	if !ok || c.need != "" || c.backoff.covers(now) || !p.Ready() || p.Rescuing() {
 		return
 	}
 	start := func(need Reason, below, dueFrom, doomedFrom int64) {
@@ -55,10 +55,10 @@ func (p *Partition) considerCarrying(now int64) {
 	switch {
 	case first < p.logStart:
 		start(Rescue, p.logStart, 0, 0)
-	case t.RetentionMs > 0 && brokerNow-oldest.Timestamp >= t.RetentionMs/2 && !c.retentionRest.covers(now):
+	case t.RetentionMs > 0 && brokerNow-oldest.Timestamp >= t.RetentionMs/2 && !c.retentionBackoff.covers(now):
 		// Take those that will soon be as old too, for a round costs a scan.
 		start(Carry, p.Ages.firstAfter(brokerNow-t.RetentionMs/8*3, p.Position), 0, oldest.Timestamp+t.RetentionMs/8*7)
-		c.retentionRest = rest{now, now + t.RetentionMs/16}
+		c.retentionBackoff = backoff{now, now + t.RetentionMs/16}
 	case t.RetentionBytes > 0 && logBytes > t.RetentionBytes/2 && logBytes > p.wheel.Bytes()*3/2:
 		start(Carry, p.Position, 0, Never)
 	case p.ClockBehind(now):
@@ -81,21 +81,21 @@ func (p *Partition) considerCarrying(now int64) {
 
 // carry takes the round a step further.
 func (b *planner) carry() {
-	const restMs = 1000
+	const backoffMs = 1000
 	c := &b.p.carrying
-	if c.need != "" && b.scan(&c.scan, func(r *Reading) bool { return b.carryOne(r, r.Offset, c.need, c.doomedFrom) }) {
-		c.need, c.rest = "", rest{b.now, b.now + restMs}
+	if c.need != "" && b.scan(&c.scan, func(r *ParsedRecord) bool { return b.carryOne(r, r.Offset, c.need, c.doomedFrom) }) {
+		c.need, c.backoff = "", backoff{b.now, b.now + backoffMs}
 	}
 }
 
 // scan shows move the next records of a scan, and takes those that it writes
 // anything for. It reports whether the scan is over.
-func (b *planner) scan(scan *wheel.Scan, move func(*Reading) bool) bool {
+func (b *planner) scan(scan *wheel.Scan, move func(*ParsedRecord) bool) bool {
 	// Carrying is never urgent, and deliveries wait for the transaction.
 	const mostWrites, mostBytesRead = 5000, 2 << 20
 	limit := len(b.Writes) + mostWrites
 	return b.mayAppend() && b.p.wheel.Scan(scan, mostBytesRead, func(item wheel.Item) bool {
-		if b.p.lent.Has(item.ID) {
+		if b.p.inFlight.Has(item.ID) {
 			return true
 		}
 		if b.full() || len(b.Writes) >= limit {
@@ -105,7 +105,7 @@ func (b *planner) scan(scan *wheel.Scan, move func(*Reading) bool) bool {
 		r, mark := b.p.unpack(item, &b.record), len(b.Writes)
 		if !move(&r) {
 			b.Writes = b.Writes[:mark]
-			b.p.appendRest = restFor(b.now, refusalRestMs)
+			b.p.appendBackoff = backoffFor(b.now, rejectionBackoffMs)
 			return false
 		}
 		if len(b.Writes) > mark {
@@ -117,23 +117,23 @@ func (b *planner) scan(scan *wheel.Scan, move func(*Reading) bool) bool {
 
 // carryOne writes the record at hand again as it is, or leaves it. It reports
 // false if the partition cannot be written to now.
-func (b *planner) carryOne(r *Reading, replaces int64, need Reason, doomedFrom int64) bool {
+func (b *planner) carryOne(r *ParsedRecord, replaces int64, need Reason, doomedFrom int64) bool {
 	if r.KeyTime == offsets.Timeless {
 		// A copy needs a time, so this record has its turn now.
-		if !b.dispose(r, replaces) {
+		if !b.route(r, replaces) {
 			return false
 		}
 	} else {
 		same := r.Provenance
 		same.Replaces = replaces
-		switch refusal := b.copy(r, same, need); {
-		case refusal == nil:
-		case refusal.Obstacle != Unfit:
+		switch rejection := b.copy(r, same, need); {
+		case rejection == nil:
+		case rejection.Reason != Invalid:
 			return false
 		case r.KeyTime < doomedFrom:
 			b.p.immovable.Add(r.Offset)
 			return true
-		case !b.deadLetter(r, Rejected, "the record cannot stay where it is until it is due, and "+refusal.Detail):
+		case !b.deadLetter(r, Rejected, "the record cannot stay where it is until it is due, and "+rejection.Detail):
 			return false
 		}
 	}
@@ -146,7 +146,7 @@ func (b *planner) carryOne(r *Reading, replaces int64, need Reason, doomedFrom i
 // the store starts afresh.
 func (b *planner) rescueTruncated() {
 	p, cut := b.p, b.p.Truncated
-	b.scan(&wheel.Scan{FromID: cut, BelowID: math.MaxInt64}, func(r *Reading) bool {
+	b.scan(&wheel.Scan{FromID: cut, BelowID: math.MaxInt64}, func(r *ParsedRecord) bool {
 		replaces := r.Replaces
 		if replaces >= cut {
 			replaces = NoOffset
@@ -157,7 +157,7 @@ func (b *planner) rescueTruncated() {
 	_, more := p.Pending.Next(cut)
 	if b.rebuilds = !more; b.rebuilds || len(b.Writes) > 0 {
 		// A new lineage each time: a store that missed this batch must not repeat it.
-		b.Next.Truncate(cut, p.ledger.newLineage())
+		b.Next.Truncate(cut, p.store.newLineage())
 		b.Next.Wrote = max(b.Next.Wrote, p.RescuedTo)
 	}
 }

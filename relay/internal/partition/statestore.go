@@ -9,9 +9,9 @@ import (
 	"example.com/kdelay/wheel"
 )
 
-// Ledger holds the partitions that share a store, owned or not.
-type Ledger struct {
-	store      *wheel.Store
+// StateStore holds the partitions that share a store, owned or not.
+type StateStore struct {
+	wheels     *wheel.Store
 	group      string
 	newLineage func() uint64
 
@@ -23,9 +23,9 @@ type Ledger struct {
 	found   []holder
 }
 
-// savedLedger needs no migration: after any change to it or to the payload,
+// savedStore needs no migration: after any change to it or to the payload,
 // raise savedVersion, and stores are built again from Kafka.
-type savedLedger struct {
+type savedStore struct {
 	Version    int
 	Group      string
 	Partitions []state
@@ -35,22 +35,22 @@ const savedVersion = 2
 
 // Open returns the ledger that a backend holds for a consumer group. newLineage
 // returns random numbers. After an error the backend should be emptied.
-func Open(backend wheel.Backend, limits wheel.Limits, group string, newLineage func() uint64) (*Ledger, error) {
-	store, data, err := wheel.Open(backend, limits)
+func Open(backend wheel.Backend, limits wheel.Limits, group string, newLineage func() uint64) (*StateStore, error) {
+	wheels, data, err := wheel.Open(backend, limits)
 	if err != nil {
 		return nil, err
 	}
-	l := &Ledger{store: store, group: group, newLineage: newLineage, byWheel: map[uint64]*Partition{}}
+	l := &StateStore{wheels: wheels, group: group, newLineage: newLineage, byWheel: map[uint64]*Partition{}}
 	if data == nil {
 		return l, nil
 	}
-	var saved savedLedger
+	var saved savedStore
 	if err := gob.NewDecoder(bytes.NewReader(data)).Decode(&saved); err != nil || saved.Version != savedVersion {
 		return nil, fmt.Errorf("%w: another release wrote it", wheel.ErrDamaged)
 	}
 	for _, state := range saved.Partitions {
-		p := &Partition{ledger: l, state: state}
-		p.wheel = store.Wheel(state.WheelID, p.isLive)
+		p := &Partition{store: l, state: state}
+		p.wheel = wheels.Wheel(state.WheelID, p.isLive)
 		l.partitions = append(l.partitions, p)
 		l.byWheel[state.WheelID] = p
 	}
@@ -60,39 +60,39 @@ func Open(backend wheel.Backend, limits wheel.Limits, group string, newLineage f
 }
 
 // Err returns the store's failure. The ledger is of no more use after one.
-func (l *Ledger) Err() error { return l.store.Err() }
+func (l *StateStore) Err() error { return l.wheels.Err() }
 
 // Full reports that the disk is behind, so that ingesting should wait.
-func (l *Ledger) Full() bool { return l.store.Full() }
+func (l *StateStore) Full() bool { return l.wheels.Full() }
 
-// AwaitsDisk reports that [Ledger.Upkeep] has stopped only until the disk catches up.
-func (l *Ledger) AwaitsDisk() bool { return l.store.AwaitsDisk() }
+// AwaitsDisk reports that [StateStore.Upkeep] has stopped only until the disk catches up.
+func (l *StateStore) AwaitsDisk() bool { return l.wheels.AwaitsDisk() }
 
-// Pressed reports that [Ledger.Upkeep] should not be put off.
-func (l *Ledger) Pressed() bool { return l.store.Pressed() }
+// Pressed reports that [StateStore.Upkeep] should not be put off.
+func (l *StateStore) Pressed() bool { return l.wheels.Pressed() }
 
 // Upkeep does a small step of the store's own work, and reports whether there
 // is more. Call it at least every second.
-func (l *Ledger) Upkeep(now int64) bool {
-	if l.store.WantsSave(now) {
-		if l.store.PrepareSave(now) {
+func (l *StateStore) Upkeep(now int64) bool {
+	if l.wheels.WantsSave(now) {
+		if l.wheels.PrepareSave(now) {
 			return true
 		}
 		l.Save(now)
 	}
-	return l.store.Upkeep(now)
+	return l.wheels.Upkeep(now)
 }
 
 // Saving reports whether the last save is still on its way to the disk.
-func (l *Ledger) Saving() bool { return l.store.Saving() }
+func (l *StateStore) Saving() bool { return l.wheels.Saving() }
 
-// Save starts to record the ledger as it is now, unless it is [Ledger.Saving].
-func (l *Ledger) Save(now int64) {
+// Save starts to record the ledger as it is now, unless it is [StateStore.Saving].
+func (l *StateStore) Save(now int64) {
 	if l.Saving() {
 		return
 	}
 	l.tidyIndex()
-	saved := savedLedger{Version: savedVersion, Group: l.group}
+	saved := savedStore{Version: savedVersion, Group: l.group}
 	for _, p := range l.partitions {
 		saved.Partitions = append(saved.Partitions, p.state)
 	}
@@ -100,11 +100,11 @@ func (l *Ledger) Save(now int64) {
 	if err := gob.NewEncoder(&data).Encode(saved); err != nil {
 		panic(err) // the types are fixed, and a buffer takes any write
 	}
-	l.store.Save(data.Bytes(), now)
+	l.wheels.Save(data.Bytes(), now)
 }
 
 // Forget drops the partitions that are not owned and that unwanted picks.
-func (l *Ledger) Forget(unwanted func(*Partition) bool) {
+func (l *StateStore) Forget(unwanted func(*Partition) bool) {
 	l.partitions = slices.DeleteFunc(l.partitions, func(p *Partition) bool {
 		if p.topic != nil || !unwanted(p) {
 			return false
@@ -114,7 +114,7 @@ func (l *Ledger) Forget(unwanted func(*Partition) bool) {
 	})
 }
 
-func (l *Ledger) tick() uint64 {
+func (l *StateStore) tick() uint64 {
 	l.ticks++
 	return l.ticks
 }

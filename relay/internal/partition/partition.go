@@ -16,30 +16,30 @@ const Never = math.MaxInt64
 // Partition is one delay partition: what is pending in it, and how far it has
 // been read. The ledger keeps it after it is released, in case it comes back.
 type Partition struct {
-	ledger *Ledger
-	topic  *Topic // nil unless owned
-	wheel  *wheel.Wheel
+	store *StateStore
+	topic *Topic // nil unless owned
+	wheel *wheel.Wheel
 	state
 
 	// What follows holds for one spell of ownership.
 
-	uncommitted bool     // Kafka does not hold the checkpoint yet
-	seen        progress // towards the partition's end
-	logStart    int64
-	lastLow     int64  // before the last commit
-	outdone     []word // heard from other partitions, and yet to be written here
-	rejections  map[writeID]string
-	carrying    carrying
-	immovable   offsets.Set // too large to carry
+	uncommitted    bool        // Kafka does not hold the checkpoint yet
+	barrier        readBarrier // towards the partition's end
+	logStart       int64
+	lastLow        int64     // before the last commit
+	pendingCancels []idEvent // scanned from other partitions, and yet to be written here
+	rejections     map[writeID]string
+	carrying       carrying
+	immovable      offsets.Set // too large to carry
 	// After a refusal, releases and appends each wait for a while.
-	releaseRest, appendRest rest
+	deliveryBackoff, appendBackoff backoff
 
-	// lent holds the records that the batch being planned has taken out of turn.
+	// inFlight holds the records that the batch being planned has taken out of turn.
 	// They must stay in the wheel, in case it aborts.
-	lent offsets.Set
+	inFlight offsets.Set
 
-	doubt *Batch // the last batch, if its outcome is unknown
-	spare weak.Pointer[Batch]
+	unknown *Batch // the last batch, if its outcome is unknown
+	spare   weak.Pointer[Batch]
 }
 
 // state is the part of a partition that is saved with its wheel.
@@ -57,53 +57,53 @@ type state struct {
 	RescuedTo int64 // the offset after the last of those that has been written again
 
 	Pending *offsets.Set
-	Named   *offsets.Set // those of Pending that have an id
-	// OldestNamed is at or before the first timestamp of every pending record
+	WithID  *offsets.Set // those of Pending that have an id
+	// OldestWithID is at or before the first timestamp of every pending record
 	// with an id, on its way to a copy or not. It is Never without any.
-	OldestNamed int64
-	LastIndexed int64  // the highest offset in the id index
-	Owed        []owed // cancels to append
-	Ages        ages
+	OldestWithID    int64
+	LastIndexed     int64            // the highest offset in the id index
+	RequiredCancels []requiredCancel // cancels to append
+	Ages            ages
 }
 
-// owed is a copy that was already superseded when it was read. Once low passes
+// requiredCancel is a copy that was already superseded when it was read. Once low passes
 // the winner, only a cancel further on keeps a replay from reviving the copy.
-type owed struct {
+type requiredCancel struct {
 	ID           []byte
 	Offset       int64 // of the copy
 	WinnerOrigin int64
 }
 
-// rest is a pause that a clock stepping back cannot lengthen.
-type rest struct{ from, until int64 }
+// backoff is a pause that a clock stepping back cannot lengthen.
+type backoff struct{ from, until int64 }
 
-func (r rest) covers(now int64) bool { return r.from <= now && now < r.until }
+func (r backoff) covers(now int64) bool { return r.from <= now && now < r.until }
 
-// restFor ends on a multiple of ms, so that partitions wake together.
-func restFor(now, ms int64) rest { return rest{now, (now/ms + 1) * ms} }
+// backoffFor ends on a multiple of ms, so that partitions wake together.
+func backoffFor(now, ms int64) backoff { return backoff{now, (now/ms + 1) * ms} }
 
 // reset empties the partition, to be read again from the checkpoint's low.
 func (p *Partition) reset(checkpoint offsets.Checkpoint) {
 	p.dropWheel()
-	p.wheel = p.ledger.store.NewWheel(p.isLive)
-	p.ledger.byWheel[p.wheel.ID()] = p
+	p.wheel = p.store.wheels.NewWheel(p.isLive)
+	p.store.byWheel[p.wheel.ID()] = p
 	p.state = state{
 		TopicID: p.TopicID, Number: p.Number, WheelID: p.wheel.ID(), Checkpoint: checkpoint,
 		Position: checkpoint.Low, Epoch: -1, Truncated: NoOffset,
-		Pending: new(offsets.Set), Named: new(offsets.Set), OldestNamed: Never, LastIndexed: NoOffset,
+		Pending: new(offsets.Set), WithID: new(offsets.Set), OldestWithID: Never, LastIndexed: NoOffset,
 	}
 }
 
 func (p *Partition) dropWheel() {
 	if p.wheel != nil {
-		delete(p.ledger.byWheel, p.wheel.ID())
+		delete(p.store.byWheel, p.wheel.ID())
 		p.wheel.Drop()
 	}
-	p.ledger.store.Changed()
+	p.store.wheels.Changed()
 }
 
 // isLive tells the wheel which of its records to keep.
-func (p *Partition) isLive(offset int64) bool { return p.Pending.Has(offset) || p.lent.Has(offset) }
+func (p *Partition) isLive(offset int64) bool { return p.Pending.Has(offset) || p.inFlight.Has(offset) }
 
 // Ready reports whether the partition may join a transaction: it has been read
 // up to its checkpoint and past the relay's own appends (read-own-appends).
@@ -115,20 +115,20 @@ func (p *Partition) Ready() bool {
 // but not the records of aborted ones.
 func (p *Partition) Ingest(records []*kgo.Record, now int64) {
 	for _, record := range records {
-		var r Reading
+		var r ParsedRecord
 		if p.admit(record, &r, now) {
-			l := p.ledger
+			l := p.store
 			l.scratch = pack(l.scratch[:0], record)
-			p.wheel.Add(wheel.Item{Key: p.filing(r.Key()), Payload: l.scratch}, now)
+			p.wheel.Add(wheel.Item{Key: p.wheelKey(r.Key()), Payload: l.scratch}, now)
 		}
 	}
-	p.seen.reach(p.Position)
-	p.ledger.store.Changed()
+	p.barrier.reach(p.Position)
+	p.store.wheels.Changed()
 }
 
 // admit gives a record its effect on the others, and reports whether it is
 // pending itself.
-func (p *Partition) admit(record *kgo.Record, r *Reading, now int64) bool {
+func (p *Partition) admit(record *kgo.Record, r *ParsedRecord, now int64) bool {
 	if record.Offset < p.Position {
 		return false
 	}
@@ -136,13 +136,13 @@ func (p *Partition) admit(record *kgo.Record, r *Reading, now int64) bool {
 	if record.Attrs.IsControl() {
 		return false
 	}
-	*r = Interpret(p.TopicID, record)
+	*r = Parse(p.TopicID, record)
 	size := footprint(record)
 	p.Ages.note(record.Offset, r.Replaces, record.Timestamp.UnixMilli(), size)
 
 	if r.Replaces != NoOffset { // copy-clears-original
 		p.discard(r.Replaces, size)
-		p.forgive(r.Replaces)
+		p.cancelWritten(r.Replaces)
 	}
 	// settled-still-replaces: this comes before the test of the checkpoint.
 	if r.ID != nil && !p.takeID(r, size) {
@@ -153,30 +153,30 @@ func (p *Partition) admit(record *kgo.Record, r *Reading, now int64) bool {
 	}
 	p.Pending.Add(r.Offset)
 	if r.ID != nil {
-		p.Named.Add(r.Offset)
-		p.OldestNamed = min(p.OldestNamed, r.Sent, now)
+		p.WithID.Add(r.Offset)
+		p.OldestWithID = min(p.OldestWithID, r.Sent, now)
 	}
 	return true
 }
 
-// filing returns a record's key in the wheel. Those that the frontier has passed
+// wheelKey returns a record's key in the wheel. Those that the frontier has passed
 // go before all others, in the order of their offsets.
-func (p *Partition) filing(key offsets.Key) wheel.Key {
+func (p *Partition) wheelKey(key offsets.Key) wheel.Key {
 	if p.Checkpoint.Behind(key) {
 		return wheel.Key{Due: offsets.Timeless, Rank: key.Offset, ID: key.Offset}
 	}
 	return wheel.Key{Due: key.Due, Rank: key.Origin, ID: key.Offset}
 }
 
-func keyOf(filed wheel.Key) offsets.Key {
-	return offsets.Key{Due: filed.Due, Origin: filed.Rank, Offset: filed.ID}
+func keyOf(queued wheel.Key) offsets.Key {
+	return offsets.Key{Due: queued.Due, Origin: queued.Rank, Offset: queued.ID}
 }
 
 // unpack reads a record of the wheel.
-func (p *Partition) unpack(item wheel.Item, record *kgo.Record) Reading {
+func (p *Partition) unpack(item wheel.Item, record *kgo.Record) ParsedRecord {
 	unpack(record, item.Payload)
 	record.Partition, record.Offset = p.Number, item.ID
-	return Interpret(p.TopicID, record)
+	return Parse(p.TopicID, record)
 }
 
 // discard settles a record that is still in the wheel, if it is pending.
@@ -189,7 +189,7 @@ func (p *Partition) discard(offset, size int64) bool {
 }
 
 func (p *Partition) settle(offset int64) bool {
-	p.Named.Remove(offset)
+	p.WithID.Remove(offset)
 	return p.Pending.Remove(offset)
 }
 

@@ -8,9 +8,9 @@ import (
 	"example.com/kdelay/wheel"
 )
 
-// Found is what Kafka holds of a partition. The commit must be stable, and be
+// LogState is what Kafka holds of a partition. The commit must be stable, and be
 // fetched before the rest.
-type Found struct {
+type LogState struct {
 	Committed int64 // NoOffset if there is no commit
 	Metadata  string
 	Start     int64
@@ -36,33 +36,33 @@ type Resumption struct {
 // Resume makes the caller the partition's owner, which then reads on from
 // Position unless it is [Partition.Rescuing]. An error means that the commit must
 // be left alone.
-func (t *Topic) Resume(p *Partition, found Found, now int64) (Resumption, error) {
-	p.Release()
+func (t *Topic) Resume(p *Partition, log LogState, now int64) (Resumption, error) {
+	p.Revoke()
 	how := Resumption{TruncatedAt: NoOffset}
-	checkpoint, uncommitted, err := p.checkpointIn(found, &how)
+	checkpoint, uncommitted, err := p.checkpointIn(log, &how)
 	if err != nil {
 		return how, err
 	}
-	if b := p.doubt; b != nil && b.Next == checkpoint {
+	if b := p.unknown; b != nil && b.Next == checkpoint {
 		b.applyLate()
 		how.Committed = b
 	}
-	p.doubt = nil
+	p.unknown = nil
 
-	cut, epochEnd := found.End, found.CommitEpochEnd
+	cut, epochEnd := log.End, log.CommitEpochEnd
 	if how.StoodIn {
-		epochEnd = found.OwnEpochEnd
+		epochEnd = log.OwnEpochEnd
 	} else if uncommitted {
 		epochEnd = NoOffset
 	}
 	if epochEnd != NoOffset && epochEnd < checkpoint.Read {
 		cut = min(cut, epochEnd)
 	}
-	how.Warm = p.adopt(checkpoint, found, cut, now)
+	how.Warm = p.adopt(checkpoint, log, cut, now)
 	if !how.Warm {
 		if written := max(checkpoint.Read, checkpoint.Wrote); cut < written {
 			how.TruncatedAt, how.Lost = cut, written-cut
-			checkpoint.Truncate(cut, p.ledger.newLineage())
+			checkpoint.Truncate(cut, p.store.newLineage())
 			uncommitted = true
 		}
 		p.reset(checkpoint)
@@ -70,23 +70,23 @@ func (t *Topic) Resume(p *Partition, found Found, now int64) (Resumption, error)
 	if how.StoodIn {
 		// Other owners may have gone on from this checkpoint, with appends anywhere
 		// and with stores that must not take what follows here for their future.
-		p.Checkpoint.Lineage, p.Checkpoint.Wrote, p.RescuedTo = p.ledger.newLineage(), found.End, found.End
+		p.Checkpoint.Lineage, p.Checkpoint.Wrote, p.RescuedTo = p.store.newLineage(), log.End, log.End
 	}
 	if p.Rescuing() {
 		how.TruncatedAt = p.Truncated
-	} else if p.Position < found.Start {
-		how.Lost += found.Start - p.Position
-		p.Position, p.Epoch = found.Start, -1
+	} else if p.Position < log.Start {
+		how.Lost += log.Start - p.Position
+		p.Position, p.Epoch = log.Start, -1
 	}
 
-	*p = Partition{ledger: p.ledger, wheel: p.wheel, state: p.state, topic: t, uncommitted: uncommitted, logStart: found.Start, lastLow: p.Checkpoint.Low}
+	*p = Partition{store: p.store, wheel: p.wheel, state: p.state, topic: t, uncommitted: uncommitted, logStart: log.Start, lastLow: p.Checkpoint.Low}
 	t.own(p)
-	p.ledger.store.Changed()
+	p.store.wheels.Changed()
 	return how, nil
 }
 
-// Release ends the caller's ownership, until the next [Topic.Resume].
-func (p *Partition) Release() {
+// Revoke ends the caller's ownership, until the next [Topic.Resume].
+func (p *Partition) Revoke() {
 	if p.topic != nil {
 		p.topic.disown(p)
 		p.topic = nil
@@ -100,46 +100,65 @@ func (p *Partition) Owned() bool { return p.topic != nil }
 // ingested while the records that it lost are being written again.
 func (p *Partition) Rescuing() bool { return p.Truncated != NoOffset }
 
-// checkpointIn returns the checkpoint to go on from, and whether Kafka lacks it.
-func (p *Partition) checkpointIn(found Found, how *Resumption) (offsets.Checkpoint, bool, error) {
-	low := found.Start
-	if found.Committed == NoOffset {
-		if how.StoodIn = p.Checkpoint.Sequence > 0; how.StoodIn {
-			return p.Checkpoint, true, nil
-		}
-	} else {
-		checkpoint, err := offsets.Parse(found.Committed, found.Metadata)
+// CommitKind says what a group's commit is to a partition.
+type CommitKind uint8
+
+// The kinds of commit.
+const (
+	NoCommit    CommitKind = iota // there is none, or it is of an earlier topic of this name
+	ResetCommit                   // an operator moved the offset
+	RelayCommit                   // it holds a checkpoint
+)
+
+// CheckpointOf returns where a relay with an empty disk would resume. Without a
+// relay's commit, that is the start of a lineage that has no name yet. An error
+// means that the commit must be left alone.
+func CheckpointOf(topicID [16]byte, log LogState) (offsets.Checkpoint, CommitKind, error) {
+	if log.Committed != NoOffset {
+		checkpoint, err := offsets.Parse(log.Committed, log.Metadata)
 		switch {
 		case errors.Is(err, offsets.ErrForeign):
-			how.Reset, low = true, min(max(found.Committed, found.Start), found.End)
-		case err != nil || checkpoint.TopicID == p.TopicID:
-			return checkpoint, false, err
+			return offsets.Begin(topicID, 0, min(max(log.Committed, log.Start), log.End), log.End), ResetCommit, nil
+		case err != nil || checkpoint.TopicID == topicID:
+			return checkpoint, RelayCommit, err
 		}
 	}
-	begun := offsets.Begin(p.TopicID, p.ledger.newLineage(), low, found.End)
-	if p.hasOnlyRead(low, found) {
-		p.Checkpoint = begun
+	return offsets.Begin(topicID, 0, log.Start, log.End), NoCommit, nil
+}
+
+// checkpointIn returns the checkpoint to go on from, and whether Kafka lacks it.
+func (p *Partition) checkpointIn(log LogState, how *Resumption) (offsets.Checkpoint, bool, error) {
+	if how.StoodIn = log.Committed == NoOffset && p.Checkpoint.Sequence > 0; how.StoodIn {
+		return p.Checkpoint, true, nil
 	}
-	return begun, true, nil
+	checkpoint, kind, err := CheckpointOf(p.TopicID, log)
+	if kind == RelayCommit {
+		return checkpoint, false, err
+	}
+	how.Reset, checkpoint.Lineage = kind == ResetCommit, p.store.newLineage()
+	if p.hasOnlyRead(checkpoint.Low, log) {
+		p.Checkpoint = checkpoint
+	}
+	return checkpoint, true, nil
 }
 
 // hasOnlyRead reports that the store holds the log from low on, as it still is, and
 // has settled nothing. That is how any lineage begins, so a first reading of a
 // long backlog outlives a crash.
-func (p *Partition) hasOnlyRead(low int64, found Found) bool {
+func (p *Partition) hasOnlyRead(low int64, log LogState) bool {
 	untouched := p.Checkpoint == offsets.Begin(p.TopicID, p.Checkpoint.Lineage, low, p.Checkpoint.Wrote)
-	return untouched && !p.Rescuing() && p.Position <= min(found.End, found.OwnEpochEnd)
+	return untouched && !p.Rescuing() && p.Position <= min(log.End, log.OwnEpochEnd)
 }
 
 // adopt brings the store up to a checkpoint, and reports whether it could. What
 // the checkpoint says of offsets from cut on no longer holds.
-func (p *Partition) adopt(checkpoint offsets.Checkpoint, found Found, cut, now int64) bool {
+func (p *Partition) adopt(checkpoint offsets.Checkpoint, log LogState, cut, now int64) bool {
 	if !checkpoint.Follows(p.Checkpoint) {
 		return false
 	}
-	ownCut := found.End
-	if found.OwnEpochEnd != NoOffset {
-		ownCut = min(ownCut, found.OwnEpochEnd)
+	ownCut := log.End
+	if log.OwnEpochEnd != NoOffset {
+		ownCut = min(ownCut, log.OwnEpochEnd)
 	}
 	if p.Rescuing() {
 		ownCut = min(ownCut, p.Truncated)
@@ -158,11 +177,11 @@ func (p *Partition) adopt(checkpoint offsets.Checkpoint, found Found, cut, now i
 	}
 	before := p.Pending.Len()
 	p.Pending.RemoveBelow(checkpoint.Low)
-	p.Named.RemoveBelow(checkpoint.Low)
+	p.WithID.RemoveBelow(checkpoint.Low)
 	if before > 0 {
 		p.wheel.Discard(p.wheel.Bytes() / before * (before - p.Pending.Len()))
 	}
-	p.Owed = slices.DeleteFunc(p.Owed, func(o owed) bool { return o.Offset < checkpoint.Low })
+	p.RequiredCancels = slices.DeleteFunc(p.RequiredCancels, func(o requiredCancel) bool { return o.Offset < checkpoint.Low })
 	frontierMoved := checkpoint.Frontier != p.Checkpoint.Frontier
 	p.Checkpoint = checkpoint
 	return p.dropSettled(frontierMoved, now)
@@ -175,20 +194,20 @@ func (p *Partition) dropSettled(frontierMoved bool, now int64) bool {
 	const mostBytes = 16 << 20
 	var behind []wheel.Item
 	for bytes := 0; ; {
-		filed, ok := p.wheel.First()
-		unread := filed.ID >= p.Checkpoint.Read
-		if !ok || !p.Checkpoint.Behind(keyOf(filed)) || unread && !frontierMoved {
+		queued, ok := p.wheel.First()
+		unread := queued.ID >= p.Checkpoint.Read
+		if !ok || !p.Checkpoint.Behind(keyOf(queued)) || unread && !frontierMoved {
 			break
 		}
 		item, ok := p.wheel.Pop()
 		if !ok || !unread {
-			p.settle(filed.ID)
+			p.settle(queued.ID)
 			continue
 		}
 		if bytes += len(item.Payload); bytes > mostBytes {
 			return false
 		}
-		behind = append(behind, wheel.Item{Key: p.filing(keyOf(filed)), Payload: slices.Clone(item.Payload)})
+		behind = append(behind, wheel.Item{Key: p.wheelKey(keyOf(queued)), Payload: slices.Clone(item.Payload)})
 	}
 	for _, item := range behind {
 		p.wheel.Add(item, now)

@@ -6,7 +6,7 @@ import (
 
 	"github.com/twmb/franz-go/pkg/kgo"
 
-	"example.com/kdelay/relay/partition"
+	"example.com/kdelay/relay/internal/partition"
 )
 
 const (
@@ -99,8 +99,8 @@ func (l *log) offsetAt(ms int64) int64 {
 	return at
 }
 
-func (l *log) found(ownEpoch int32) partition.Found {
-	return partition.Found{
+func (l *log) found(ownEpoch int32) partition.LogState {
+	return partition.LogState{
 		Committed: l.commit.offset, Metadata: l.commit.metadata, Start: l.start, End: l.end(),
 		CommitEpochEnd: l.epochEnd(l.commit.epoch), OwnEpochEnd: l.epochEnd(ownEpoch),
 	}
@@ -194,14 +194,14 @@ func (w *world) enforceRetention() {
 // outlet is what relays know of the topics that they write to.
 type outlet struct {
 	w                          *world
-	main, other, dead, appends *partition.Refusal
+	main, other, dead, appends *partition.Rejection
 	// rejecting has the broker refuse some dead letters and cancels after all.
 	rejecting bool
 }
 
-func (o *outlet) Admit(kind partition.Kind, record *kgo.Record) *partition.Refusal {
+func (o *outlet) Validate(kind partition.Kind, record *kgo.Record) *partition.Rejection {
 	if order := o.w.orderOf(record); order != nil && order.unfitFor(kind) && order.foreseen {
-		return &partition.Refusal{Obstacle: partition.Unfit, Detail: "it is too large"}
+		return &partition.Rejection{Reason: partition.Invalid, Detail: "it is too large"}
 	}
 	switch {
 	case kind == partition.DeadLetter:
@@ -209,7 +209,7 @@ func (o *outlet) Admit(kind partition.Kind, record *kgo.Record) *partition.Refus
 	case kind == partition.Append:
 		return o.appends
 	case record.Topic == deniedTarget:
-		return &partition.Refusal{Obstacle: partition.Denied, Detail: "the target is not allowed"}
+		return &partition.Rejection{Reason: partition.Denied, Detail: "the target is not allowed"}
 	case record.Topic == otherTarget:
 		return o.other
 	}

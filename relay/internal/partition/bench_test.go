@@ -8,7 +8,7 @@ import (
 	"github.com/twmb/franz-go/pkg/kgo"
 
 	"example.com/kdelay/relay/header"
-	"example.com/kdelay/relay/partition"
+	"example.com/kdelay/relay/internal/partition"
 	"example.com/kdelay/wheel/disk"
 )
 
@@ -33,7 +33,7 @@ func BenchmarkPlanAPeak(b *testing.B) {
 	for ledger.Save(epochMs); ledger.Saving(); {
 		time.Sleep(time.Millisecond)
 	}
-	topic.Answer(topic.NewAsk(due), 2, p.Position)
+	topic.EndOffset(topic.NewEndOffsetRequest(due), 2, p.Position)
 
 	b.ReportAllocs()
 	b.ResetTimer()

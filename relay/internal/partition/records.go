@@ -13,7 +13,7 @@ import (
 
 // derive returns a record with the key and the value of the one at hand, its
 // producer's codec, those of its headers that have one of the roles, and room for more.
-func (b *planner) derive(r *Reading, topic string, more int, roles ...header.Role) *kgo.Record {
+func (b *planner) derive(r *ParsedRecord, topic string, more int, roles ...header.Role) *kgo.Record {
 	record := b.newRecord(len(b.record.Headers) + more)
 	record.Topic, record.Partition, record.Timestamp = topic, b.p.Number, time.UnixMilli(b.now)
 	record.Key, record.Value = b.record.Key, b.record.Value
@@ -26,28 +26,28 @@ func (b *planner) derive(r *Reading, topic string, more int, roles ...header.Rol
 	return record
 }
 
-func (b *planner) source(r *Reading) kgo.RecordHeader {
+func (b *planner) source(r *ParsedRecord) kgo.RecordHeader {
 	var buffer [288]byte
 	value := append(append(buffer[:0], b.p.topic.Name...), '/')
 	value = append(strconv.AppendInt(value, int64(b.p.Number), 10), '/')
 	return kgo.RecordHeader{Key: header.NameSource, Value: b.keep(strconv.AppendInt(value, r.Source, 10))}
 }
 
-// stamp is a time as a header's value. Neighbours in a batch often share theirs.
-type stamp struct {
+// timeText is a time as a header's value. Neighbours in a batch often share theirs.
+type timeText struct {
 	ms   int64
 	text []byte
 }
 
-func (b *planner) timeHeader(name string, last *stamp, ms int64) kgo.RecordHeader {
+func (b *planner) timeHeader(name string, last *timeText, ms int64) kgo.RecordHeader {
 	if last.text == nil || last.ms != ms {
 		var buffer [32]byte
-		*last = stamp{ms, b.keep(header.AppendTime(buffer[:0], ms))}
+		*last = timeText{ms, b.keep(header.AppendTime(buffer[:0], ms))}
 	}
 	return kgo.RecordHeader{Key: name, Value: last.text}
 }
 
-func (b *planner) delivery(r *Reading) *kgo.Record {
+func (b *planner) delivery(r *ParsedRecord) *kgo.Record {
 	// The headers that gave the time and the id make room for the other two.
 	record := b.derive(r, cmp.Or(r.Target, b.p.topic.Target), 2, header.Own)
 	record.Headers = append(record.Headers, b.source(r))
@@ -58,7 +58,7 @@ func (b *planner) delivery(r *Reading) *kgo.Record {
 	return record
 }
 
-func (b *planner) deadLetter(r *Reading, reason Reason, detail string) bool {
+func (b *planner) deadLetter(r *ParsedRecord, reason Reason, detail string) bool {
 	record := b.derive(r, "", 3, header.Own, header.Scheduling)
 	record.Headers = append(record.Headers, b.source(r),
 		kgo.RecordHeader{Key: header.NameError, Value: []byte(reason)},
@@ -66,7 +66,7 @@ func (b *planner) deadLetter(r *Reading, reason Reason, detail string) bool {
 	return b.write(Write{Record: record, Reason: reason, writeID: writeID{Kind: DeadLetter, Source: r.Offset}}) == nil
 }
 
-func (b *planner) copy(r *Reading, provenance Provenance, need Reason) *Refusal {
+func (b *planner) copy(r *ParsedRecord, provenance Provenance, need Reason) *Rejection {
 	record := b.derive(r, b.p.topic.Name, 2, header.Own, header.Scheduling)
 	if r.Codec != kgo.CodecNone { // for parseCodecHeader
 		record.Headers = append(record.Headers, kgo.RecordHeader{Key: header.NameCopy, Value: b.keep([]byte{byte(r.Codec)})})
@@ -85,13 +85,13 @@ func (b *planner) cancel(id []byte, origin, offset int64) bool {
 		record.Headers = append(record.Headers, kgo.RecordHeader{Key: header.NameID, Value: quoted}, kgo.RecordHeader{Key: header.NameCancel, Value: []byte{}})
 	}
 	if b.append(record, Provenance{Replaces: offset, Origin: origin, KeyTime: voidTime}, Cancel, offset) != nil {
-		b.p.appendRest = restFor(b.now, refusalRestMs)
+		b.p.appendBackoff = backoffFor(b.now, rejectionBackoffMs)
 		return false
 	}
 	return true
 }
 
-func (b *planner) append(record *kgo.Record, provenance Provenance, need Reason, settles int64) *Refusal {
+func (b *planner) append(record *kgo.Record, provenance Provenance, need Reason, settles int64) *Rejection {
 	var buffer [128]byte
 	value := b.keep(appendCopyHeader(buffer[:0], b.p.TopicID, b.p.Number, provenance))
 	record.Headers = append(record.Headers, kgo.RecordHeader{Key: header.NameCopy, Value: value})

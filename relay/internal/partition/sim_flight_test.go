@@ -7,7 +7,7 @@ import (
 	"github.com/twmb/franz-go/pkg/kgo"
 
 	"example.com/kdelay/offsets"
-	"example.com/kdelay/relay/partition"
+	"example.com/kdelay/relay/internal/partition"
 )
 
 // flight is a relay's transaction. Its relay does nothing else until it ends, but
@@ -41,11 +41,11 @@ func (r *relay) plan() bool {
 		if p == nil || !w.calm && w.oneIn(8) {
 			continue
 		}
-		limit := partition.Limit{Writes: pick(w, 1, 1, 2, 5, 100), Bytes: pick(w, 1, 1<<20, 1<<20), Deliveries: 100, Lone: true}
+		limit := partition.Limit{Writes: pick(w, 1, 1, 2, 5, 100), Bytes: pick(w, 1, 1<<20, 1<<20), Deliveries: 100, CheckpointOnly: true}
 		if !w.calm {
-			limit.Deliveries, limit.Lone = pick(w, 0, 1, 2, 100, 100, 100, 100, 100), w.oneIn(2)
+			limit.Deliveries, limit.CheckpointOnly = pick(w, 0, 1, 2, 100, 100, 100, 100, 100), w.oneIn(2)
 			if w.oneIn(10) {
-				limit = partition.Limit{Lone: true}
+				limit = partition.Limit{CheckpointOnly: true}
 			}
 		}
 		wake := p.WakeAt(f.clock)
@@ -156,7 +156,7 @@ func (r *relay) doubt() {
 	r.w.logf("relay %d is in doubt", r.number)
 	r.w.kafka.loose = append(r.w.kafka.loose, r.flight.txn)
 	for _, part := range r.flight.parts {
-		part.batch.Doubt()
+		part.batch.CommitUnknown()
 	}
 	r.flight = nil
 }

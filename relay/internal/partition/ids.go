@@ -53,12 +53,12 @@ func (p *Partition) indexLow() int64 {
 }
 
 // holders returns an id's holders until the next call.
-func (l *Ledger) holders(key wheel.IndexKey) []holder {
-	value, _ := l.store.Get(key)
+func (l *StateStore) holders(key wheel.IndexKey) []holder {
+	value, _ := l.wheels.Get(key)
 	return l.holdersIn(value)
 }
 
-func (l *Ledger) holdersIn(value []byte) []holder {
+func (l *StateStore) holdersIn(value []byte) []holder {
 	l.found = slices.DeleteFunc(readHolders(l.found[:0], value), func(h holder) bool {
 		p := l.byWheel[h.wheelID]
 		return p == nil || h.offset < p.indexLow()
@@ -72,15 +72,15 @@ func (p *Partition) holderIn(holders []holder) int {
 
 // takeID lets a record supersede the earlier one of its id, and reports whether
 // it now holds the id. The higher origin wins; on a tie, a record beats a cancel.
-func (p *Partition) takeID(r *Reading, size int64) bool {
-	l := p.ledger
+func (p *Partition) takeID(r *ParsedRecord, size int64) bool {
+	l := p.store
 	key := indexKey(p.TopicID, r.ID)
 	holders := l.holders(key)
 	if at := p.holderIn(holders); at >= 0 {
 		last := holders[at]
 		switch {
 		case last.origin > r.Origin && !r.Cancel: // repeat-cancel
-			p.Owed = append(p.Owed, owed{ID: bytes.Clone(r.ID), Offset: r.Offset, WinnerOrigin: last.origin})
+			p.RequiredCancels = append(p.RequiredCancels, requiredCancel{ID: bytes.Clone(r.ID), Offset: r.Offset, WinnerOrigin: last.origin})
 			return false
 		case last.origin > r.Origin, last.origin == r.Origin && r.Cancel && p.Pending.Has(last.offset):
 			return false
@@ -95,26 +95,26 @@ func (p *Partition) takeID(r *Reading, size int64) bool {
 	for _, other := range holders {
 		l.scratch = other.appendTo(l.scratch)
 	}
-	l.store.Set(key, l.scratch)
+	l.wheels.Set(key, l.scratch)
 	p.LastIndexed = r.Offset
 	return true
 }
 
-// forgive notes that the cancel owed for a copy has been written.
-func (p *Partition) forgive(offset int64) {
-	p.Owed = slices.DeleteFunc(p.Owed, func(o owed) bool { return o.Offset == offset })
+// cancelWritten notes that the cancel owed for a copy has been written.
+func (p *Partition) cancelWritten(offset int64) {
+	p.RequiredCancels = slices.DeleteFunc(p.RequiredCancels, func(o requiredCancel) bool { return o.Offset == offset })
 }
 
 // tidyIndex has the store forget ids once most of its keys must be of no use.
-func (l *Ledger) tidyIndex() {
+func (l *StateStore) tidyIndex() {
 	var mayCount int
 	for _, p := range l.partitions {
 		mayCount += int(max(0, p.LastIndexed+1-p.indexLow()))
 	}
-	switch keys := l.store.IndexLen(); {
+	switch keys := l.wheels.IndexLen(); {
 	case mayCount == 0 && keys > 0:
-		l.store.ClearIndex()
+		l.wheels.ClearIndex()
 	case keys > 2*mayCount:
-		l.store.SweepIndex(func(value []byte) bool { return len(l.holdersIn(value)) == 0 })
+		l.wheels.SweepIndex(func(value []byte) bool { return len(l.holdersIn(value)) == 0 })
 	}
 }

@@ -4,7 +4,7 @@ import (
 	"slices"
 
 	"example.com/kdelay/relay/header"
-	"example.com/kdelay/relay/partition"
+	"example.com/kdelay/relay/internal/partition"
 )
 
 // heal ends every fault.
@@ -77,7 +77,7 @@ func (w *world) recover() {
 	w.heal()
 	healedAt := w.now
 	late := func(o *order) bool { return w.isOwed(o) && o.due <= healedAt }
-	if down != nil && down.Obstacle != partition.Unsure {
+	if down != nil && down.Reason != partition.Unconfirmed {
 		w.outlet.other = down
 		w.await("with another target down", func(o *order) bool { return late(o) && o.target != otherTarget })
 		w.outlet.other = nil

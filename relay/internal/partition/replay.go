@@ -14,47 +14,47 @@ import (
 type Replay struct{ topic *Topic }
 
 // NewReplay returns a replay of a topic on a ledger that is used for no other.
-func (l *Ledger) NewReplay(name string, id [16]byte, policy Policy) Replay {
+func (l *StateStore) NewReplay(name string, id [16]byte, policy Policy) Replay {
 	return Replay{l.NewTopic(name, id, 0, policy)}
 }
 
 // Begin takes up a partition, and returns the offset to read it from. The
 // epochs' ends in found may be NoOffset.
-func (r Replay) Begin(number int32, found Found, now int64) (int64, error) {
+func (r Replay) Begin(number int32, log LogState, now int64) (int64, error) {
 	p := r.topic.Partition(number)
-	_, err := r.topic.Resume(p, found, now)
+	_, err := r.topic.Resume(p, log, now)
 	return p.Position, err
 }
 
 // Read takes a partition's next record, as [Partition.Ingest] does.
 func (r Replay) Read(record *kgo.Record, now int64) error {
-	r.topic.lanes[record.Partition].owner.admit(record, new(Reading), now)
-	l := r.topic.ledger
+	r.topic.trackers[record.Partition].owner.admit(record, new(ParsedRecord), now)
+	l := r.topic.store
 	for l.Upkeep(now); l.Full() && l.Err() == nil; l.Upkeep(now) {
 		time.Sleep(time.Millisecond)
 	}
 	return l.Err()
 }
 
-// HearFrom returns the timestamp from which the records of other partitions can
+// ScanFrom returns the timestamp from which the records of other partitions can
 // still supersede pending ones, if any can.
-func (r Replay) HearFrom() (ms int64, needed bool) {
+func (r Replay) ScanFrom() (ms int64, needed bool) {
 	from := int64(Never)
 	for _, p := range r.topic.owned {
-		if p.Named.Len() > 0 {
-			from = min(from, p.listenFrom())
+		if p.WithID.Len() > 0 {
+			from = min(from, p.scanFrom())
 		}
 	}
 	return max(0, from-skewMs), from != Never && !r.topic.ProducerTimestamps
 }
 
-// Hear lets a record of any partition supersede those of its id in the others.
-func (r Replay) Hear(record *kgo.Record) error {
-	if w, ok := r.topic.wordOf(record); ok {
+// Scan lets a record of any partition supersede those of its id in the others.
+func (r Replay) Scan(record *kgo.Record) error {
+	if w, ok := r.topic.eventOf(record); ok {
 		r.topic.eachSuperseded(&w, func(p *Partition, h holder) { p.settle(h.offset) })
 	}
-	return r.topic.ledger.Err()
+	return r.topic.store.Err()
 }
 
 // Pending returns the pending offsets of a partition that was begun.
-func (r Replay) Pending(number int32) *offsets.Set { return r.topic.lanes[number].owner.Pending }
+func (r Replay) Pending(number int32) *offsets.Set { return r.topic.trackers[number].owner.Pending }

@@ -9,7 +9,7 @@ import (
 
 	"example.com/kdelay/offsets"
 	"example.com/kdelay/relay/header"
-	"example.com/kdelay/relay/partition"
+	"example.com/kdelay/relay/internal/partition"
 	"example.com/kdelay/wheel/wheeltest"
 )
 
@@ -29,7 +29,7 @@ func copyAt(t *testing.T, number int32, offset int64, value string) *kgo.Record 
 }
 
 func TestCopyFormatOneIsRead(t *testing.T) {
-	got := partition.Interpret(pinnedTopicID, copyAt(t, 2, 8, copyFormatOne))
+	got := partition.Parse(pinnedTopicID, copyAt(t, 2, 8, copyFormatOne))
 	want := partition.Provenance{Replaces: 7, Origin: 7, Source: 7, Sent: epochMs, Due: epochMs + 30_000, KeyTime: epochMs + 30_000}
 	if got.Err != nil || !got.Copied || got.Provenance != want {
 		t.Errorf("read %+v", got)
@@ -39,22 +39,22 @@ func TestCopyFormatOneIsRead(t *testing.T) {
 func TestACopyNamesItsProducersCodecInAHeaderBeforeTheLast(t *testing.T) {
 	record := copyAt(t, 2, 8, copyFormatOne)
 	record.Attrs = kgo.NewRecordAttrs(kgo.RecordAttrsOpts{Codec: kgo.CodecZstd})
-	if got := partition.Interpret(pinnedTopicID, record); got.Codec != kgo.CodecNone {
+	if got := partition.Parse(pinnedTopicID, record); got.Codec != kgo.CodecNone {
 		t.Errorf("a copy that names no codec was read as %+v", got)
 	}
 	record.Headers = slices.Insert(record.Headers, 0, kgo.RecordHeader{Key: "kdelay-copy", Value: []byte{3}})
-	if got := partition.Interpret(pinnedTopicID, record); !got.Copied || got.Codec != kgo.CodecLz4 {
+	if got := partition.Parse(pinnedTopicID, record); !got.Copied || got.Codec != kgo.CodecLz4 {
 		t.Errorf("a copy that names lz4 was read as %+v", got)
 	}
 }
 
 func TestACopyHeaderThatNoRelayWroteThereIsABadHeader(t *testing.T) {
-	for why, reading := range map[string]partition.Reading{
-		"another topic":       partition.Interpret([16]byte{9}, copyAt(t, 2, 8, copyFormatOne)),
-		"another partition":   partition.Interpret(pinnedTopicID, copyAt(t, 3, 8, copyFormatOne)),
-		"ahead of its origin": partition.Interpret(pinnedTopicID, copyAt(t, 2, 6, copyFormatOne)),
-		"cut short":           partition.Interpret(pinnedTopicID, copyAt(t, 2, 8, copyFormatOne[:len(copyFormatOne)-2])),
-		"too long":            partition.Interpret(pinnedTopicID, copyAt(t, 2, 8, copyFormatOne+"00")),
+	for why, reading := range map[string]partition.ParsedRecord{
+		"another topic":       partition.Parse([16]byte{9}, copyAt(t, 2, 8, copyFormatOne)),
+		"another partition":   partition.Parse(pinnedTopicID, copyAt(t, 3, 8, copyFormatOne)),
+		"ahead of its origin": partition.Parse(pinnedTopicID, copyAt(t, 2, 6, copyFormatOne)),
+		"cut short":           partition.Parse(pinnedTopicID, copyAt(t, 2, 8, copyFormatOne[:len(copyFormatOne)-2])),
+		"too long":            partition.Parse(pinnedTopicID, copyAt(t, 2, 8, copyFormatOne+"00")),
 	} {
 		if reading.Err == nil || reading.Replaces != partition.NoOffset || reading.KeyTime != offsets.Timeless {
 			t.Errorf("%s: read %+v", why, reading)
@@ -64,7 +64,7 @@ func TestACopyHeaderThatNoRelayWroteThereIsABadHeader(t *testing.T) {
 
 func TestCopyFormatOneIsWritten(t *testing.T) {
 	_, topic, _ := resumeUncommitted(t, wheeltest.NewMemory(), 1)
-	topic.Answer(topic.NewAsk(epochMs), 2, 8)
+	topic.EndOffset(topic.NewEndOffsetRequest(epochMs), 2, 8)
 	batch := topic.Partition(2).Plan(epochMs, partition.Limit{Writes: 10, Bytes: 1000}, openOutlet{})
 	if batch == nil || len(batch.Writes) != 1 {
 		t.Fatalf("planned %+v, want one copy", batch)

@@ -72,20 +72,20 @@ type Batch struct {
 	Bytes, Deliveries int
 
 	arena
-	popped     []wheel.Item
-	settled    []settled
-	deadBytes  int64 // of settled records that are still in the wheel
-	owed       int   // how many of the partition's it writes
-	outdone    int
-	superseded Superseded
-	carrying   carrying // the partition's, before
-	rebuilds   bool     // the store is of no use under Next
-	now        int64
+	popped          []wheel.Item
+	settled         []settled
+	deadBytes       int64 // of settled records that are still in the wheel
+	requiredCancels int   // how many of the partition's it writes
+	pendingCancels  int
+	superseded      Superseded
+	carrying        carrying // the partition's, before
+	rebuilds        bool     // the store is of no use under Next
+	now             int64
 }
 
 type settled struct {
 	offset int64
-	named  bool
+	hasID  bool
 }
 
 // newBatch reuses the memory of the last batch that was committed, unless the
@@ -109,19 +109,19 @@ func (b *Batch) Commit() (resume bool) {
 	p := b.Partition
 	p.topic.Superseded.Cancelled += b.superseded.Cancelled
 	p.topic.Superseded.Replaced += b.superseded.Replaced
-	p.outdone = slices.Delete(p.outdone, 0, b.outdone)
+	p.pendingCancels = slices.Delete(p.pendingCancels, 0, b.pendingCancels)
 	maps.DeleteFunc(p.rejections, func(w writeID, _ string) bool { return !p.Pending.Has(w.Source) })
 	p.uncommitted, p.spare = false, weak.Make(b)
 	b.apply()
 	if b.rebuilds {
-		p.Release()
+		p.Revoke()
 	}
 	return b.rebuilds
 }
 
 func (b *Batch) apply() {
 	p := b.Partition
-	p.ledger.store.Changed()
+	p.store.wheels.Changed()
 	if b.rebuilds {
 		p.reset(b.Next)
 		return
@@ -130,7 +130,7 @@ func (b *Batch) apply() {
 	if p.Rescuing() {
 		p.RescuedTo = b.Next.Wrote
 	}
-	p.Owed = slices.Delete(p.Owed, 0, b.owed)
+	p.RequiredCancels = slices.Delete(p.RequiredCancels, 0, b.requiredCancels)
 	p.Ages.forgetBelow(b.Next.Low)
 	p.wheel.Discard(b.deadBytes)
 }
@@ -140,8 +140,8 @@ func (b *Batch) Abort() {
 	p := b.Partition
 	for _, s := range b.settled {
 		p.Pending.Add(s.offset)
-		if s.named {
-			p.Named.Add(s.offset)
+		if s.hasID {
+			p.WithID.Add(s.offset)
 		}
 	}
 	for _, item := range b.popped {
@@ -150,9 +150,9 @@ func (b *Batch) Abort() {
 	p.carrying = b.carrying
 }
 
-// Doubt ends a batch whose outcome is unknown, and releases the partition.
+// CommitUnknown ends a batch whose outcome is unknown, and releases the partition.
 // Resuming it finds out.
-func (b *Batch) Doubt() {
+func (b *Batch) CommitUnknown() {
 	b.Abort()
 	for _, item := range b.popped {
 		b.deadBytes += int64(len(item.Payload))
@@ -161,8 +161,8 @@ func (b *Batch) Doubt() {
 	for i := range b.Writes {
 		b.Writes[i].Record = nil
 	}
-	b.Partition.doubt = b
-	b.Partition.Release()
+	b.Partition.unknown = b
+	b.Partition.Revoke()
 }
 
 // applyLate commits a batch that was in doubt.

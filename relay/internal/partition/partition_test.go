@@ -6,24 +6,24 @@ import (
 
 	"github.com/twmb/franz-go/pkg/kgo"
 
-	"example.com/kdelay/relay/partition"
+	"example.com/kdelay/relay/internal/partition"
 	"example.com/kdelay/wheel"
 	"example.com/kdelay/wheel/wheeltest"
 )
 
 type openOutlet struct{}
 
-func (openOutlet) Admit(partition.Kind, *kgo.Record) *partition.Refusal { return nil }
+func (openOutlet) Validate(partition.Kind, *kgo.Record) *partition.Rejection { return nil }
 
 // resumeUncommitted takes up partition 2, which has one record, at offset 7, and no commit.
-func resumeUncommitted(t testing.TB, backend wheel.Backend, lineage uint64) (*partition.Ledger, *partition.Topic, partition.Resumption) {
+func resumeUncommitted(t testing.TB, backend wheel.Backend, lineage uint64) (*partition.StateStore, *partition.Topic, partition.Resumption) {
 	t.Helper()
 	ledger, err := partition.Open(backend, wheel.DefaultLimits(), "group", func() uint64 { return lineage })
 	if err != nil {
 		t.Fatal(err)
 	}
 	topic := ledger.NewTopic(delayTopic, pinnedTopicID, 3, partition.Policy{HasDefaultDelay: true, DefaultDelayMs: 30_000})
-	found := partition.Found{Committed: partition.NoOffset, Start: 7, End: 8, CommitEpochEnd: partition.NoOffset, OwnEpochEnd: 8}
+	found := partition.LogState{Committed: partition.NoOffset, Start: 7, End: 8, CommitEpochEnd: partition.NoOffset, OwnEpochEnd: 8}
 	how, err := topic.Resume(topic.Partition(2), found, epochMs)
 	if err != nil {
 		t.Fatal(err)
@@ -34,11 +34,11 @@ func resumeUncommitted(t testing.TB, backend wheel.Backend, lineage uint64) (*pa
 
 type missingTarget struct{ ageMs int64 }
 
-func (m missingTarget) Admit(kind partition.Kind, _ *kgo.Record) *partition.Refusal {
+func (m missingTarget) Validate(kind partition.Kind, _ *kgo.Record) *partition.Rejection {
 	if kind != partition.Delivery {
 		return nil
 	}
-	return &partition.Refusal{Obstacle: partition.Unavailable, SinceMs: epochMs, AgeMs: m.ageMs}
+	return &partition.Rejection{Reason: partition.Unavailable, SinceMs: epochMs, AgeMs: m.ageMs}
 }
 
 func TestOldNewsOfAMissingTargetMakesNoDeadLetter(t *testing.T) {
@@ -48,7 +48,7 @@ func TestOldNewsOfAMissingTargetMakesNoDeadLetter(t *testing.T) {
 		topic.RetryForMs = 1000
 		p := topic.Partition(2)
 		p.Ingest([]*kgo.Record{copyAt(t, 2, 8, copyFormatOne)}, now)
-		topic.Answer(topic.NewAsk(now), 2, 9)
+		topic.EndOffset(topic.NewEndOffsetRequest(now), 2, 9)
 		batch := p.Plan(now, partition.Limit{Writes: 10, Bytes: 1000, Deliveries: 10}, missingTarget{ageMs})
 		if got := batch != nil && batch.Writes[0].Reason == partition.TargetUnavailable; got != want {
 			t.Errorf("2 s after its time, on news %d ms old: dead-lettered is %t", ageMs, got)

@@ -1,7 +1,7 @@
 package partition_test
 
 import (
-	"example.com/kdelay/relay/partition"
+	"example.com/kdelay/relay/internal/partition"
 	"example.com/kdelay/wheel"
 	"example.com/kdelay/wheel/wheeltest"
 )

@@ -11,9 +11,9 @@ import (
 // NextDue returns the time of the record that leaves next, or 0 if none is
 // pending. For one without a time, it is its timestamp.
 func (p *Partition) NextDue() int64 {
-	filed, ok := p.wheel.First()
-	if !ok || filed.Due != offsets.Timeless {
-		return filed.Due
+	queued, ok := p.wheel.First()
+	if !ok || queued.Due != offsets.Timeless {
+		return queued.Due
 	}
 	item, ok := p.wheel.Peek()
 	if !ok {

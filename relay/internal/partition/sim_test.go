@@ -6,8 +6,8 @@ package partition_test
 // that knows only what producers sent and what Kafka committed holds the relays
 // to their promises.
 //
-//	go test ./relay/partition -run Simulation -seeds 100000
-//	go test ./relay/partition -run Simulation -seed 1234 -v    # tells that seed's story
+//	go test ./relay/internal/partition -run Simulation -seeds 100000
+//	go test ./relay/internal/partition -run Simulation -seed 1234 -v    # tells that seed's story
 
 import (
 	"flag"
@@ -18,7 +18,7 @@ import (
 	"strings"
 	"testing"
 
-	"example.com/kdelay/relay/partition"
+	"example.com/kdelay/relay/internal/partition"
 )
 
 var (
@@ -206,7 +206,7 @@ func (w *world) storm() {
 	maybe(1, w.expel)
 	maybe(1, func() { pick(w, w.relays...).crash() })
 	maybe(1, w.obstruct)
-	maybe(1, byRelay(func(r *relay) { r.topic.StopListening() }))
+	maybe(1, byRelay(func(r *relay) { r.topic.StopScan() }))
 	seldom(w.stepClock)
 	seldom(w.stepClock)
 	seldom(w.resetOffset)

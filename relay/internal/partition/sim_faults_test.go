@@ -4,7 +4,7 @@ import (
 	"slices"
 
 	"example.com/kdelay/offsets"
-	"example.com/kdelay/relay/partition"
+	"example.com/kdelay/relay/internal/partition"
 )
 
 // pass moves the time on. Under retention, it keeps the one condition of the
@@ -85,8 +85,8 @@ func (w *world) obstruct() {
 	if o.rejecting = w.oneIn(4); *topic != nil {
 		*topic = nil
 	} else {
-		obstacle := pick(w, partition.Unsure, partition.Stuck, partition.Unavailable)
-		*topic = &partition.Refusal{Obstacle: obstacle, SinceMs: w.now, Detail: "the topic is down"}
+		obstacle := pick(w, partition.Unconfirmed, partition.Offline, partition.Unavailable)
+		*topic = &partition.Rejection{Reason: obstacle, SinceMs: w.now, Detail: "the topic is down"}
 	}
 	w.logf("obstacles: main %v, other %v, dead letters %v, appends %v", o.main, o.other, o.dead, o.appends)
 }
@@ -169,6 +169,6 @@ func (w *world) truncate() {
 	}
 	for _, r := range w.relays {
 		r.release(l.number)
-		r.topic.StopListening()
+		r.topic.StopScan()
 	}
 }

@@ -10,39 +10,39 @@ import (
 	"example.com/kdelay/relay/header"
 )
 
-// Outlet knows the topics that a delay topic's records are written to.
-type Outlet interface {
-	// Admit returns nil if Kafka should take a record. That comes with the delay
+// WriteValidator knows the topics that a delay topic's records are written to.
+type WriteValidator interface {
+	// Validate returns nil if Kafka should take a record. That comes with the delay
 	// partition's number, and unless it is a dead letter with its topic; Admit
 	// sets both to where it must go.
-	Admit(kind Kind, record *kgo.Record) *Refusal
+	Validate(kind Kind, record *kgo.Record) *Rejection
 }
 
-// Obstacle is a class of [Refusal].
-type Obstacle uint8
+// RejectReason is a class of [Rejection].
+type RejectReason uint8
 
 // The obstacles, by what becomes of the record.
 const (
-	Unsure      Obstacle = iota // it waits in place while the outlet finds out
-	Stuck                       // it waits for as long as it takes
-	Unavailable                 // it waits for Policy.RetryForMs
-	Denied                      // it is dead-lettered as target-denied
-	Unfit                       // it is dead-lettered as rejected
+	Unconfirmed RejectReason = iota // it waits in place while the outlet finds out
+	Offline                         // it waits for as long as it takes
+	Unavailable                     // it waits for Policy.RetryForMs
+	Denied                          // it is dead-lettered as target-denied
+	Invalid                         // it is dead-lettered as rejected
 )
 
-// Refusal is why a record cannot be written now.
-type Refusal struct {
-	Obstacle Obstacle
-	SinceMs  int64
+// Rejection is why a record cannot be written now.
+type Rejection struct {
+	Reason  RejectReason
+	SinceMs int64
 	// AgeMs is how long ago the outlet last saw the obstacle for itself.
 	AgeMs int64
 	// Detail is a sentence with the cause and the cure.
 	Detail string
 }
 
-// dispose adds the writes that settle the record at hand, and reports whether it
+// route adds the writes that settle the record at hand, and reports whether it
 // could. If not it adds none. A copy names replaces as the offset that it settles.
-func (b *planner) dispose(r *Reading, replaces int64) bool {
+func (b *planner) route(r *ParsedRecord, replaces int64) bool {
 	switch {
 	case r.Err != nil:
 		return b.deadLetter(r, BadHeader, r.Err.Error())
@@ -59,22 +59,22 @@ func (b *planner) dispose(r *Reading, replaces int64) bool {
 	}
 
 	mark := len(b.Writes)
-	refusal := b.write(Write{Record: b.delivery(r), ReadyAt: max(r.Due, r.Sent), writeID: writeID{Kind: Delivery, Source: r.Offset}})
+	rejection := b.write(Write{Record: b.delivery(r), ReadyAt: max(r.Due, r.Sent), writeID: writeID{Kind: Delivery, Source: r.Offset}})
 	switch {
-	case refusal == nil:
+	case rejection == nil:
 		return b.repeat(r, mark)
-	case refusal.Obstacle == Denied:
-		return b.giveUp(r, TargetDenied, refusal.Detail)
-	case refusal.Obstacle == Unfit:
-		return b.giveUp(r, Rejected, refusal.Detail)
-	case refusal.Obstacle == Unsure:
+	case rejection.Reason == Denied:
+		return b.giveUp(r, TargetDenied, rejection.Detail)
+	case rejection.Reason == Invalid:
+		return b.giveUp(r, Rejected, rejection.Detail)
+	case rejection.Reason == Unconfirmed:
 		return false
 	}
-	return b.awaitTarget(r, refusal)
+	return b.awaitTarget(r, rejection)
 }
 
 // awaitTarget deals with a record whose target is down.
-func (b *planner) awaitTarget(r *Reading, refusal *Refusal) bool {
+func (b *planner) awaitTarget(r *ParsedRecord, rejection *Rejection) bool {
 	const shortestWaitMs, longestWaitMs = 1000, 60_000
 	t := b.p.topic
 	since := r.Refused
@@ -82,16 +82,16 @@ func (b *planner) awaitTarget(r *Reading, refusal *Refusal) bool {
 		since = b.now
 	} else if since == 0 {
 		// Those that queue behind the first have been refused with it.
-		since = max(r.Due, r.Sent, refusal.SinceMs)
+		since = max(r.Due, r.Sent, rejection.SinceMs)
 	}
 	giveUpAt := int64(Never)
-	if refusal.Obstacle == Unavailable {
+	if rejection.Reason == Unavailable {
 		giveUpAt = since + t.RetryForMs
 	}
 	switch {
-	case b.now-refusal.AgeMs >= giveUpAt: // only a look after that time shows that the wait was in vain
+	case b.now-rejection.AgeMs >= giveUpAt: // only a look after that time shows that the wait was in vain
 		waited := time.Duration(t.RetryForMs) * time.Millisecond
-		return b.giveUp(r, TargetUnavailable, fmt.Sprintf("after %s of waiting, %s, then run kdelay redrive", waited, refusal.Detail))
+		return b.giveUp(r, TargetUnavailable, fmt.Sprintf("after %s of waiting, %s, then run kdelay redrive", waited, rejection.Detail))
 	case !t.StepAside:
 		return false
 	}
@@ -102,7 +102,7 @@ func (b *planner) awaitTarget(r *Reading, refusal *Refusal) bool {
 }
 
 // giveTime writes a record that has no time of its own again with one.
-func (b *planner) giveTime(r *Reading, replaces int64) bool {
+func (b *planner) giveTime(r *ParsedRecord, replaces int64) bool {
 	t := b.p.topic
 	from := r.Sent
 	if !stamped(&b.record) && !t.ProducerTimestamps {
@@ -126,14 +126,14 @@ func (b *planner) giveTime(r *Reading, replaces int64) bool {
 }
 
 // giveUp dead-letters one occurrence of a record.
-func (b *planner) giveUp(r *Reading, reason Reason, detail string) bool {
+func (b *planner) giveUp(r *ParsedRecord, reason Reason, detail string) bool {
 	mark := len(b.Writes)
 	return b.deadLetter(r, reason, detail) && b.repeat(r, mark)
 }
 
 // repeat schedules the next occurrence, if there is one. The writes from mark on
 // are this one's, and stand or fall with that.
-func (b *planner) repeat(r *Reading, mark int) bool {
+func (b *planner) repeat(r *ParsedRecord, mark int) bool {
 	due, repeats := r.Repeat.Next(r.Due, b.now)
 	if !repeats {
 		return true
@@ -149,9 +149,9 @@ func (b *planner) repeat(r *Reading, mark int) bool {
 
 // copyOrReject writes a copy that the record cannot do without. If that fails,
 // so do the writes from mark on.
-func (b *planner) copyOrReject(r *Reading, provenance Provenance, need Reason, mark int) bool {
-	refusal := b.copy(r, provenance, need)
-	if refusal == nil {
+func (b *planner) copyOrReject(r *ParsedRecord, provenance Provenance, need Reason, mark int) bool {
+	rejection := b.copy(r, provenance, need)
+	if rejection == nil {
 		return true
 	}
 	for _, w := range b.Writes[mark:] {
@@ -160,20 +160,20 @@ func (b *planner) copyOrReject(r *Reading, provenance Provenance, need Reason, m
 		}
 	}
 	b.Writes = b.Writes[:mark]
-	return refusal.Obstacle == Unfit && b.deadLetter(r, Rejected, refusal.Detail)
+	return rejection.Reason == Invalid && b.deadLetter(r, Rejected, rejection.Detail)
 }
 
 // write adds a write unless it is refused.
-func (b *planner) write(w Write) *Refusal {
+func (b *planner) write(w Write) *Rejection {
 	p := b.p
 	if detail, rejected := p.rejections[w.writeID]; rejected {
 		if w.Kind == DeadLetter || w.Reason == Cancel {
 			delete(p.rejections, w.writeID) // there is no way round, so it is tried again
 		}
-		return &Refusal{Obstacle: Unfit, Detail: detail}
+		return &Rejection{Reason: Invalid, Detail: detail}
 	}
-	if refusal := b.outlet.Admit(w.Kind, w.Record); refusal != nil {
-		return refusal
+	if rejection := b.validator.Validate(w.Kind, w.Record); rejection != nil {
+		return rejection
 	}
 	b.Writes = append(b.Writes, w)
 	b.Bytes += SizeOf(w.Record)

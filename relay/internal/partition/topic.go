@@ -33,16 +33,16 @@ type Topic struct {
 	// Superseded counts pending records that a later one of their id settled.
 	Superseded Superseded
 
-	ledger *Ledger
-	owned  []*Partition
-	// lanes has one more than the topic has partitions. To ask for the end of
+	store *StateStore
+	owned []*Partition
+	// trackers has one more than the topic has partitions. To ask for the end of
 	// that one is to ask whether the topic has grown.
-	lanes []lane
-	hearing
+	trackers []tracker
+	idScan
 
 	now         int64 // as of the last Advance
 	voidThrough uint64
-	carryCheck  rest
+	carryCheck  backoff
 }
 
 // Superseded counts records by what settled them.
@@ -57,29 +57,29 @@ func (s *Superseded) count(byCancel bool) {
 }
 
 // NewTopic returns a topic of which nothing is owned yet.
-func (l *Ledger) NewTopic(name string, id [16]byte, partitions int32, policy Policy) *Topic {
-	return &Topic{Name: name, ID: id, Policy: policy, ledger: l, lanes: make([]lane, partitions+1)}
+func (l *StateStore) NewTopic(name string, id [16]byte, partitions int32, policy Policy) *Topic {
+	return &Topic{Name: name, ID: id, Policy: policy, store: l, trackers: make([]tracker, partitions+1)}
 }
 
 // Partitions returns how many partitions the topic is known to have.
-func (t *Topic) Partitions() int32 { return int32(len(t.lanes) - 1) }
+func (t *Topic) Partitions() int32 { return int32(len(t.trackers) - 1) }
 
 // Grow notes how many partitions the topic has now.
 func (t *Topic) Grow(partitions int32) {
 	if more := partitions - t.Partitions(); more > 0 {
-		t.lanes = append(t.lanes, make([]lane, more)...)
-		t.StopListening()
+		t.trackers = append(t.trackers, make([]tracker, more)...)
+		t.StopScan()
 	}
 }
 
 // Partition returns what the ledger has of a partition, which may be nothing
 // yet. It is of no use until it is resumed.
 func (t *Topic) Partition(number int32) *Partition {
-	l := t.ledger
+	l := t.store
 	if at := slices.IndexFunc(l.partitions, func(p *Partition) bool { return p.TopicID == t.ID && p.Number == number }); at >= 0 {
 		return l.partitions[at]
 	}
-	p := &Partition{ledger: l, state: state{TopicID: t.ID, Number: number}}
+	p := &Partition{store: l, state: state{TopicID: t.ID, Number: number}}
 	p.reset(offsets.Checkpoint{Frontier: offsets.NoFrontier})
 	l.partitions = append(l.partitions, p)
 	return p
@@ -88,30 +88,30 @@ func (t *Topic) Partition(number int32) *Partition {
 func (t *Topic) own(p *Partition) {
 	t.Grow(p.Number + 1)
 	t.owned = append(t.owned, p)
-	t.lanes[p.Number] = lane{owner: p}
+	t.trackers[p.Number] = tracker{owner: p}
 	// The newcomer has missed all that was heard so far.
-	t.StopListening()
+	t.StopScan()
 }
 
 func (t *Topic) disown(p *Partition) {
 	t.owned = slices.DeleteFunc(t.owned, func(other *Partition) bool { return other == p })
-	t.lanes[p.Number].owner = nil
+	t.trackers[p.Number].owner = nil
 }
 
 // Advance does what follows from the time and from what was read, heard and
 // answered. It reports whether there is more to do at once.
 func (t *Topic) Advance(now int64) bool {
 	if now < t.now {
-		t.forgetAsks()
+		t.forgetEndOffsets()
 	}
 	t.now = now
 	if !t.carryCheck.covers(now) {
 		const everyMs = 100
-		t.carryCheck = restFor(now, everyMs)
+		t.carryCheck = backoffFor(now, everyMs)
 		for _, p := range t.owned {
 			p.considerCarrying(now)
 		}
 	}
-	t.considerListening(now)
-	return t.applyWords()
+	t.considerScan(now)
+	return t.applyEvents()
 }

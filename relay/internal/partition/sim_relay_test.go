@@ -4,7 +4,7 @@ import (
 	"math"
 	"slices"
 
-	"example.com/kdelay/relay/partition"
+	"example.com/kdelay/relay/internal/partition"
 	"example.com/kdelay/wheel"
 	"example.com/kdelay/wheel/wheeltest"
 )
@@ -27,7 +27,7 @@ type relay struct {
 
 // process is what a crash takes.
 type process struct {
-	ledger *partition.Ledger
+	ledger *partition.StateStore
 	topic  *partition.Topic
 	owned  [mostPartitions]*partition.Partition
 	asks   []*asking
@@ -41,7 +41,7 @@ type process struct {
 
 // asking is a request for one partition's end, on its way there or back.
 type asking struct {
-	partition.Ask
+	partition.EndOffsetRequest
 	number, known int32
 	served        bool
 	end           int64
@@ -80,7 +80,7 @@ func (r *relay) partition(number int32) *partition.Partition {
 
 func (r *relay) release(number int32) {
 	if p := r.partition(number); p != nil {
-		p.Release()
+		p.Revoke()
 	}
 }
 
@@ -117,7 +117,7 @@ func (r *relay) read(number int32) bool {
 		return false
 	}
 	if p.Position < l.start {
-		p.Release() // the offset is out of range
+		p.Revoke() // the offset is out of range
 		return true
 	}
 	p.LogStartsAt(l.start)
@@ -131,18 +131,18 @@ func (r *relay) read(number int32) bool {
 }
 
 func (r *relay) listen(number int32) bool {
-	if session := r.topic.Listening(); session != r.session {
+	if session := r.topic.ScanSession(); session != r.session {
 		r.session = session
-		r.listened, r.fromMs = r.topic.ToListen()
+		r.listened, r.fromMs = r.topic.ToScan()
 		r.hearAt = [mostPartitions]int64{partition.NoOffset, partition.NoOffset, partition.NoOffset}
 	}
-	if r.session == 0 || !slices.Contains(r.listened, number) || r.topic.HearingFull() {
+	if r.session == 0 || !slices.Contains(r.listened, number) || r.topic.ScanFull() {
 		return false
 	}
 	l, at := r.w.kafka.logs[number], &r.hearAt[number]
 	if *at < l.start {
 		*at = l.offsetAt(r.fromMs)
-		r.topic.HearFrom(number, *at)
+		r.topic.ScanFrom(number, *at)
 		r.w.logf("relay %d listens to p%d from %d", r.number, number, *at)
 		return true
 	}
@@ -150,7 +150,7 @@ func (r *relay) listen(number int32) bool {
 	if len(records) == 0 {
 		return false
 	}
-	r.topic.Hear(number, records)
+	r.topic.Scan(number, records)
 	*at = records[len(records)-1].Offset + 1
 	r.w.logf("relay %d hears p%d to %d", r.number, number, *at)
 	return true
@@ -163,14 +163,14 @@ func (r *relay) advance() bool {
 
 func (r *relay) ask() bool {
 	more := r.advance()
-	numbers := slices.Collect(r.topic.Unasked(r.clock()))
+	numbers := slices.Collect(r.topic.EndOffsetsNeeded(r.clock()))
 	if len(numbers) == 0 {
 		return more
 	}
-	ask := r.topic.NewAsk(r.clock())
+	ask := r.topic.NewEndOffsetRequest(r.clock())
 	for _, number := range numbers {
-		r.topic.Asked(ask, number)
-		r.asks = append(r.asks, &asking{Ask: ask, number: number, known: r.topic.Partitions()})
+		r.topic.Requested(ask, number)
+		r.asks = append(r.asks, &asking{EndOffsetRequest: ask, number: number, known: r.topic.Partitions()})
 	}
 	r.w.activity++
 	r.w.logf("relay %d asks for the ends of %v: %+v", r.number, numbers, ask)
@@ -196,10 +196,10 @@ func (r *relay) pushAsk() bool {
 	r.asks = slices.Delete(r.asks, at, at+1)
 	r.topic.Grow(a.partitions)
 	if a.number == a.known && r.topic.Partitions() > a.known || !w.calm && w.oneIn(20) {
-		r.topic.Unanswered(a.Ask, a.number)
+		r.topic.RequestFailed(a.EndOffsetRequest, a.number)
 	} else {
-		w.logf("relay %d is told that p%d ends at %d: %+v", r.number, a.number, a.end, a.Ask)
-		r.topic.Answer(a.Ask, a.number, a.end)
+		w.logf("relay %d is told that p%d ends at %d: %+v", r.number, a.number, a.end, a.EndOffsetRequest)
+		r.topic.EndOffset(a.EndOffsetRequest, a.number, a.end)
 	}
 	return true
 }

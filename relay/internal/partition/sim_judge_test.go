@@ -10,7 +10,7 @@ import (
 
 	"example.com/kdelay/offsets"
 	"example.com/kdelay/relay/header"
-	"example.com/kdelay/relay/partition"
+	"example.com/kdelay/relay/internal/partition"
 )
 
 // judge holds each commit to the promises. It knows records by their values, and
@@ -235,7 +235,7 @@ func (w *world) justified(f *flight, o *order, reason partition.Reason) bool {
 		if o.target == otherTarget {
 			refusal = f.outlet.other
 		}
-		return refusal != nil && refusal.Obstacle == partition.Unavailable && f.clock >= o.due+w.policy.RetryForMs
+		return refusal != nil && refusal.Reason == partition.Unavailable && f.clock >= o.due+w.policy.RetryForMs
 	}
 	return !o.bad && !o.expired(o.due, f.clock) && o.target != deniedTarget
 }

@@ -8,9 +8,9 @@ import (
 	"example.com/kdelay/relay/internal/compression"
 )
 
-// Reading is what a record of a delay topic means. It depends on the record
+// ParsedRecord is what a record of a delay topic means. It depends on the record
 // alone, so that every replay puts it on the same side of the frontier.
-type Reading struct {
+type ParsedRecord struct {
 	// Schedule has Cancel set for every record that holds nothing to deliver.
 	// The relay's own can be without an id.
 	header.Schedule
@@ -25,12 +25,12 @@ type Reading struct {
 }
 
 // Key returns the record's place in the order of delivery.
-func (r *Reading) Key() offsets.Key {
+func (r *ParsedRecord) Key() offsets.Key {
 	return offsets.Key{Due: r.KeyTime, Origin: r.Origin, Offset: r.Offset}
 }
 
-// Interpret reads a record of the delay topic with this id.
-func Interpret(topicID [16]byte, record *kgo.Record) (r Reading) {
+// Parse reads a record of the delay topic with this id.
+func Parse(topicID [16]byte, record *kgo.Record) (r ParsedRecord) {
 	r.Offset, r.Codec = record.Offset, compression.CodecOf(record)
 	r.Provenance = Provenance{Replaces: NoOffset, Origin: r.Offset, Source: r.Offset, Sent: record.Timestamp.UnixMilli()}
 	r.Schedule, r.Err = header.Read(record.Headers)

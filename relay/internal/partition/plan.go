@@ -14,53 +14,53 @@ type Limit struct {
 	Writes, Bytes int
 	// Deliveries is what the topic's rate allows.
 	Deliveries int
-	// Lone allows a batch that only moves the checkpoint.
-	Lone bool
+	// CheckpointOnly allows a batch that only moves the checkpoint.
+	CheckpointOnly bool
 }
 
 // planner is a batch in the making.
 type planner struct {
 	*Batch
-	p      *Partition
-	limit  Limit
-	outlet Outlet
+	p         *Partition
+	limit     Limit
+	validator WriteValidator
 	// A copy that gives a record its time may belong before any record that is
 	// due from this time on, so none of those may follow it in the batch.
 	timedFrom int64
 
 	record            kgo.Record // the one at hand
-	lastDue, lastSent stamp
+	lastDue, lastSent timeText
 }
 
 // How long a partition waits after a refusal, and after using up its rate.
 const (
-	refusalRestMs = 250
-	rateRestMs    = 20
+	rejectionBackoffMs = 250
+	rateBackoffMs      = 20
 )
 
 // nextTurn returns the time that must have come, and must have been read up to,
 // before the first record can leave, and whether that record has an id.
-func (p *Partition) nextTurn() (due int64, named bool) {
-	filed, ok := p.wheel.First()
+func (p *Partition) nextTurn() (due int64, hasID bool) {
+	queued, ok := p.wheel.First()
 	if !ok {
 		return Never, false
 	}
 	// The frontier's time stands for that of any record behind it.
-	return max(filed.Due, p.Checkpoint.Frontier.Due), p.Named.Has(filed.ID)
+	return max(queued.Due, p.Checkpoint.Frontier.Due), p.WithID.Has(queued.ID)
 }
 
 // clearedThrough returns the latest due time of a record that may leave, as far
 // as cancels go. unwritten says that some words heard are not yet written.
-func (p *Partition) clearedThrough(named, unwritten bool) int64 {
+func (p *Partition) clearedThrough(hasID, unwritten bool) int64 {
 	switch {
-	case !named:
-		return p.seen.latest.through() // read-before-release
+	case !hasID:
+		return p.barrier.latest.through() // read-before-release
 	case p.topic.ProducerTimestamps:
-		return p.seen.latestHigh.through()
+		return p.barrier.latestHigh.through()
 	case unwritten:
 		return math.MinInt64
 	}
-	return min(p.seen.latestHigh.through(), p.topic.heard.through()) // hear-before-release
+	return min(p.barrier.latestHigh.through(), p.topic.scanned.through()) // hear-before-release
 }
 
 // WakeAt returns when [Partition.Plan] next has work, other than a lone
@@ -70,50 +70,50 @@ func (p *Partition) WakeAt(now int64) int64 {
 		return Never
 	}
 	wake := int64(Never)
-	if p.Rescuing() || p.carrying.need != "" || len(p.Owed) > 0 || len(p.outdone) > 0 {
-		if wake = now; p.appendRest.covers(now) {
-			wake = p.appendRest.until
+	if p.Rescuing() || p.carrying.need != "" || len(p.RequiredCancels) > 0 || len(p.pendingCancels) > 0 {
+		if wake = now; p.appendBackoff.covers(now) {
+			wake = p.appendBackoff.until
 		}
 	}
-	due, named := p.nextTurn()
+	due, hasID := p.nextTurn()
 	switch {
 	case p.Rescuing() || p.ClockBehind(now):
 	case due > now:
 		wake = min(wake, due)
-	case p.releaseRest.covers(now):
-		wake = min(wake, p.releaseRest.until)
-	case due <= p.clearedThrough(named, len(p.outdone) > 0):
+	case p.deliveryBackoff.covers(now):
+		wake = min(wake, p.deliveryBackoff.until)
+	case due <= p.clearedThrough(hasID, len(p.pendingCancels) > 0):
 		wake = now
 	}
 	return wake
 }
 
 // Retry has the partition try again at once what was refused.
-func (p *Partition) Retry() { p.releaseRest, p.appendRest = rest{}, rest{} }
+func (p *Partition) Retry() { p.deliveryBackoff, p.appendBackoff = backoff{}, backoff{} }
 
 // Plan returns the partition's next batch, or nil. If the ledger has failed by
 // the time it returns, the batch must not be written.
-func (p *Partition) Plan(now int64, limit Limit, outlet Outlet) *Batch {
+func (p *Partition) Plan(now int64, limit Limit, validator WriteValidator) *Batch {
 	if !p.Ready() && !p.Rescuing() {
 		return nil
 	}
 	b := &planner{
-		Batch: p.newBatch(now), p: p, limit: limit, outlet: outlet, timedFrom: Never,
+		Batch: p.newBatch(now), p: p, limit: limit, validator: validator, timedFrom: Never,
 	}
-	defer func() { p.lent = offsets.Set{} }()
+	defer func() { p.inFlight = offsets.Set{} }()
 	if p.Rescuing() {
 		b.rescueTruncated()
 	} else {
-		b.cancelStaleCopies()
-		b.cancelOutdone()
-		b.release()
+		b.writeRequiredCancels()
+		b.writePendingCancels()
+		b.takeDue()
 		b.carry()
 		b.advance()
 	}
 	if len(b.Writes) == 0 && !b.rebuilds {
 		// Words that turned out to supersede nothing need no transaction.
-		p.outdone, b.outdone = p.outdone[b.outdone:], 0
-		if !limit.Lone || p.Rescuing() || b.Next == p.Checkpoint && !p.uncommitted {
+		p.pendingCancels, b.pendingCancels = p.pendingCancels[b.pendingCancels:], 0
+		if !limit.CheckpointOnly || p.Rescuing() || b.Next == p.Checkpoint && !p.uncommitted {
 			return nil
 		}
 	}
@@ -123,18 +123,18 @@ func (p *Partition) Plan(now int64, limit Limit, outlet Outlet) *Batch {
 
 func (b *planner) full() bool { return len(b.Writes) >= b.limit.Writes || b.Bytes >= b.limit.Bytes }
 
-func (b *planner) mayAppend() bool { return !b.full() && !b.p.appendRest.covers(b.now) }
+func (b *planner) mayAppend() bool { return !b.full() && !b.p.appendBackoff.covers(b.now) }
 
 // take moves a record from the partition to the batch.
 func (b *planner) take(offset int64) {
-	b.settled = append(b.settled, settled{offset, b.p.Named.Remove(offset)})
+	b.settled = append(b.settled, settled{offset, b.p.WithID.Remove(offset)})
 	b.p.Pending.Remove(offset)
 }
 
 // takeOutOfTurn takes a record of this size that is still in the wheel.
 func (b *planner) takeOutOfTurn(offset, size int64) {
 	b.take(offset)
-	b.p.lent.Add(offset)
+	b.p.inFlight.Add(offset)
 	b.deadBytes += size
 }
 
@@ -148,9 +148,9 @@ func (b *planner) pop() (wheel.Item, bool) {
 // first returns the wheel's first record that the batch has not taken.
 func (b *planner) first() (wheel.Key, bool) {
 	for {
-		filed, ok := b.p.wheel.First()
-		if !ok || !b.p.lent.Has(filed.ID) {
-			return filed, ok
+		queued, ok := b.p.wheel.First()
+		if !ok || !b.p.inFlight.Has(queued.ID) {
+			return queued, ok
 		}
 		if item, ok := b.pop(); ok {
 			b.popped = append(b.popped, item)
@@ -159,23 +159,23 @@ func (b *planner) first() (wheel.Key, bool) {
 	}
 }
 
-// cancelStaleCopies writes what repeat-cancel owes.
-func (b *planner) cancelStaleCopies() {
-	for _, o := range b.p.Owed {
+// writeRequiredCancels writes what repeat-cancel owes.
+func (b *planner) writeRequiredCancels() {
+	for _, o := range b.p.RequiredCancels {
 		if !b.mayAppend() || !b.cancel(o.ID, o.WinnerOrigin, o.Offset) {
 			return
 		}
-		b.owed++
+		b.requiredCancels++
 	}
 }
 
-// cancelOutdone writes down in this partition what was heard from the others, so
+// writePendingCancels writes down in this partition what was heard from the others, so
 // that a replay needs only this one (write-what-was-heard).
-func (b *planner) cancelOutdone() {
+func (b *planner) writePendingCancels() {
 	p := b.p
-	for i := range p.outdone {
-		w := &p.outdone[i]
-		holders := p.ledger.holders(w.key)
+	for i := range p.pendingCancels {
+		w := &p.pendingCancels[i]
+		holders := p.store.holders(w.key)
 		if at := p.holderIn(holders); at >= 0 && p.Pending.Has(holders[at].offset) && w.supersedes(holders[at], p) {
 			h := holders[at]
 			if !b.mayAppend() || !b.cancel(w.id, h.origin+1, h.offset) {
@@ -184,28 +184,28 @@ func (b *planner) cancelOutdone() {
 			b.takeOutOfTurn(h.offset, h.size)
 			b.superseded.count(w.cancel)
 		}
-		b.outdone++
+		b.pendingCancels++
 	}
-	if p.OldestNamed != Never {
-		b.Next.Heard = max(b.Next.Heard, p.topic.heard.newest)
+	if p.OldestWithID != Never {
+		b.Next.Scanned = max(b.Next.Scanned, p.topic.scanned.newest)
 	}
 }
 
-// release takes the records whose turn has come: those behind the frontier by
+// takeDue takes the records whose turn has come: those behind the frontier by
 // offset, then the others by key, which moves the frontier.
-func (b *planner) release() {
+func (b *planner) takeDue() {
 	p := b.p
-	if p.releaseRest.covers(b.now) || p.ClockBehind(b.now) {
+	if p.deliveryBackoff.covers(b.now) || p.ClockBehind(b.now) {
 		return
 	}
-	unwritten := b.outdone < len(p.outdone)
+	unwritten := b.pendingCancels < len(p.pendingCancels)
 	for !b.full() {
-		filed, ok := b.first()
-		due := max(filed.Due, p.Checkpoint.Frontier.Due)
-		if !ok || due > b.now || filed.Due >= b.timedFrom || due > p.clearedThrough(p.Named.Has(filed.ID), unwritten) {
+		queued, ok := b.first()
+		due := max(queued.Due, p.Checkpoint.Frontier.Due)
+		if !ok || due > b.now || queued.Due >= b.timedFrom || due > p.clearedThrough(p.WithID.Has(queued.ID), unwritten) {
 			return
 		}
-		if filed.Due != offsets.Timeless && b.overRate() {
+		if queued.Due != offsets.Timeless && b.overRate() {
 			return
 		}
 		item, ok := b.pop()
@@ -213,16 +213,16 @@ func (b *planner) release() {
 			return
 		}
 		r := p.unpack(item, &b.record)
-		if !b.dispose(&r, r.Offset) {
+		if !b.route(&r, r.Offset) {
 			p.wheel.Add(item, b.now)
-			if !p.releaseRest.covers(b.now) {
-				p.releaseRest = restFor(b.now, refusalRestMs)
+			if !p.deliveryBackoff.covers(b.now) {
+				p.deliveryBackoff = backoffFor(b.now, rejectionBackoffMs)
 			}
 			return
 		}
-		b.take(filed.ID)
+		b.take(queued.ID)
 		b.popped = append(b.popped, item)
-		if key := keyOf(filed); !b.Next.Behind(key) {
+		if key := keyOf(queued); !b.Next.Behind(key) {
 			b.Next.Frontier = key
 		}
 	}
@@ -233,7 +233,7 @@ func (b *planner) overRate() bool {
 	if b.Deliveries < b.limit.Deliveries {
 		return false
 	}
-	b.p.releaseRest = restFor(b.now, rateRestMs)
+	b.p.deliveryBackoff = backoffFor(b.now, rateBackoffMs)
 	return true
 }
 
@@ -241,14 +241,14 @@ func (b *planner) overRate() bool {
 func (b *planner) advance() {
 	p, next := b.p, &b.Next
 	resetting := p.ClockBehind(b.now)
-	switch filed, ok := b.first(); {
+	switch queued, ok := b.first(); {
 	case resetting: // read stands still, so that low can reach it
-	case ok && next.Behind(keyOf(filed)):
-		next.Read = filed.ID
+	case ok && next.Behind(keyOf(queued)):
+		next.Read = queued.ID
 	default:
 		next.Read = p.Position
 	}
-	if b.owed == len(p.Owed) { // hold-low
+	if b.requiredCancels == len(p.RequiredCancels) { // hold-low
 		next.Low = next.Read
 		if first, ok := p.Pending.First(); ok {
 			next.Low = min(next.Low, first)
@@ -256,7 +256,7 @@ func (b *planner) advance() {
 	}
 	if resetting && next.Low == next.Read {
 		// The frontier describes nothing now. Without it, new records are in order again.
-		next.Frontier, next.Lineage, b.rebuilds = offsets.NoFrontier, p.ledger.newLineage(), true
+		next.Frontier, next.Lineage, b.rebuilds = offsets.NoFrontier, p.store.newLineage(), true
 	}
 	next.Pending, next.NextDue, next.Overdue = p.Pending.Len(), p.NextDue(), p.Overdue(b.now)
 }
