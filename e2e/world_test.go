@@ -183,12 +183,17 @@ func through(proxy *harness.Proxy, extra ...string) []string {
 }
 
 // newRelay prepares a relay of this world. If the test fails, its log is shown.
+// A data race in that log fails the test.
 func (w *world) newRelay(flags ...string) *harness.Relay {
 	w.Helper()
 	relay, err := harness.NewRelay(binary, w.TempDir(), w.flags(flags...)...)
 	w.must(err)
 	w.Cleanup(func() {
 		relay.Kill()
+		log, _ := relay.Log() // a relay that never started has none
+		if err := harness.DataRace(log); err != nil {
+			w.Error(err)
+		}
 		if w.Failed() {
 			w.Logf("the log of the relay at %s ends:\n%s", relay.HTTP, child.Tail(relay.LogPath, 60))
 		}
@@ -232,6 +237,7 @@ func (w *world) kdelay(args ...string) outcome {
 	if err := cmd.Run(); !errors.As(err, new(*exec.ExitError)) {
 		w.must(err)
 	}
+	w.must(harness.DataRace(stderr.String()))
 	return outcome{stdout.String(), stderr.String(), cmd.ProcessState.ExitCode()}
 }
 
@@ -283,6 +289,15 @@ func (w *world) awaitMetricThat(relay *harness.Relay, holds func(float64) bool, 
 		}
 		return nil
 	})
+}
+
+// metric returns the present sum of the series with these labels, or 0 if there are none.
+func (w *world) metric(relay *harness.Relay, name string, labels ...string) float64 {
+	w.Helper()
+	metrics, err := relay.Metrics(w.ctx())
+	w.must(err)
+	sum, _ := metrics.Sum(name, labels...)
+	return sum
 }
 
 func positive(value float64) bool { return value > 0 }

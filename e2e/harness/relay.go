@@ -90,12 +90,17 @@ func (r *Relay) Wait(ctx context.Context) (int, error) {
 	return state.ExitCode(), err
 }
 
+// Terminate sends SIGTERM, and returns what [Relay.Wait] does.
+func (r *Relay) Terminate(ctx context.Context) (int, error) {
+	if err := r.process.Signal(syscall.SIGTERM); err != nil {
+		return 0, err
+	}
+	return r.Wait(ctx)
+}
+
 // Stop sends SIGTERM, and fails unless the relay then exits with status 0.
 func (r *Relay) Stop(ctx context.Context) error {
-	if err := r.process.Signal(syscall.SIGTERM); err != nil {
-		return err
-	}
-	status, err := r.Wait(ctx)
+	status, err := r.Terminate(ctx)
 	if err == nil && status != 0 {
 		return fmt.Errorf("after SIGTERM the relay exited with status %d", status)
 	}
@@ -125,6 +130,17 @@ func (r *Relay) Wipe() error {
 func (r *Relay) Log() (string, error) {
 	text, err := os.ReadFile(r.LogPath)
 	return string(text), err
+}
+
+// DataRace returns the race detector's first report in a program's output as an
+// error, or nil. The exit status says nothing of a process that was killed.
+func DataRace(output string) error {
+	_, report, found := strings.Cut(output, "WARNING: DATA RACE\n")
+	if !found {
+		return nil
+	}
+	report, _, _ = strings.Cut(report, "==================")
+	return fmt.Errorf("kdelay has a data race:\n%s", report)
 }
 
 // Get requests a path, such as "/healthz", from the relay's HTTP server.
