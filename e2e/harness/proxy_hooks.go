@@ -5,6 +5,7 @@ import (
 	"time"
 
 	"github.com/twmb/franz-go/pkg/kerr"
+	"github.com/twmb/franz-go/pkg/kgo"
 	"github.com/twmb/franz-go/pkg/kmsg"
 )
 
@@ -43,7 +44,8 @@ type hook struct{ run func(kmsg.Request, *Call) }
 //	harness.Intercept(proxy, func(_ *kmsg.EndTxnRequest, call *harness.Call) { call.Disconnect = true })
 //
 // Hooks run in the order in which they were added, and for several connections
-// at once. Produce and Fetch have their topics' names, even where the wire has only ids.
+// at once. One that blocks keeps its request from the broker meanwhile. Produce
+// and Fetch have their topics' names, even where the wire has only ids.
 func Intercept[Request kmsg.Request](p *Proxy, intercept func(Request, *Call)) (remove func()) {
 	var kind Request
 	key := kind.Key()
@@ -117,27 +119,48 @@ func WritesTo(request *kmsg.ProduceRequest, topic string) bool {
 	return slices.ContainsFunc(request.Topics, func(t kmsg.ProduceRequestTopic) bool { return t.Topic == topic })
 }
 
-// RefuseProduce fails every write to a topic with an error. The broker never
-// sees those records, and gets the rest of the request.
+// RefuseProduce fails every write to a topic with an error.
 func (p *Proxy) RefuseProduce(topic string, refusal *kerr.Error) (remove func()) {
+	return p.RefuseBatches(topic, func([]*kgo.Record) *kerr.Error { return refusal })
+}
+
+// RefuseBatches shows judge the records of each batch for a topic, and fails the
+// batch if it returns an error. The broker gets only the rest of the request.
+func (p *Proxy) RefuseBatches(topic string, judge func([]*kgo.Record) *kerr.Error) (remove func()) {
 	return Intercept(p, func(request *kmsg.ProduceRequest, call *Call) {
 		i := slices.IndexFunc(request.Topics, func(t kmsg.ProduceRequestTopic) bool { return t.Topic == topic })
 		if i < 0 {
 			return
 		}
-		refused := kmsg.ProduceResponseTopic{Topic: topic, TopicID: request.Topics[i].TopicID}
-		for _, written := range request.Topics[i].Partitions {
-			partition := kmsg.NewProduceResponseTopicPartition()
-			partition.Partition, partition.ErrorCode, partition.BaseOffset = written.Partition, refusal.Code, -1
-			refused.Partitions = append(refused.Partitions, partition)
+		written := &request.Topics[i]
+		refused := kmsg.ProduceResponseTopic{Topic: topic, TopicID: written.TopicID}
+		written.Partitions = slices.DeleteFunc(written.Partitions, func(batch kmsg.ProduceRequestTopicPartition) bool {
+			decoded, _ := kgo.ProcessFetchPartition(kgo.ProcessFetchPartitionOpts{Topic: topic, Partition: batch.Partition},
+				&kmsg.FetchResponseTopicPartition{Partition: batch.Partition, RecordBatches: batch.Records}, kgo.DefaultDecompressor(), nil)
+			refusal := judge(decoded.Records)
+			if refusal != nil {
+				answer := kmsg.NewProduceResponseTopicPartition()
+				answer.Partition, answer.ErrorCode, answer.BaseOffset = batch.Partition, refusal.Code, -1
+				refused.Partitions = append(refused.Partitions, answer)
+			}
+			return refusal != nil
+		})
+		if len(refused.Partitions) == 0 {
+			return
 		}
-		request.Topics, call.Edited = slices.Delete(request.Topics, i, i+1), true
+		if call.Edited = true; len(written.Partitions) == 0 {
+			request.Topics = slices.Delete(request.Topics, i, i+1)
+		}
 		if len(request.Topics) == 0 {
 			call.Answer = request.ResponseKind()
 		}
 		call.OnResponse(func(response kmsg.Response) {
 			produced := response.(*kmsg.ProduceResponse)
-			produced.Topics = append(produced.Topics, refused)
+			if i := slices.IndexFunc(produced.Topics, func(t kmsg.ProduceResponseTopic) bool { return t.Topic == topic }); i >= 0 {
+				produced.Topics[i].Partitions = append(produced.Topics[i].Partitions, refused.Partitions...)
+			} else {
+				produced.Topics = append(produced.Topics, refused)
+			}
 		})
 	})
 }
