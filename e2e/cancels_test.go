@@ -1,14 +1,17 @@
 package e2e_test
 
 import (
+	"errors"
 	"fmt"
 	"math/rand/v2"
 	"slices"
 	"strconv"
+	"sync/atomic"
 	"testing"
 	"time"
 
 	"github.com/twmb/franz-go/pkg/kgo"
+	"github.com/twmb/franz-go/pkg/kmsg"
 	"golang.org/x/sync/errgroup"
 	"golang.org/x/time/rate"
 
@@ -87,85 +90,115 @@ func TestACancelThatRacesACarryWins(t *testing.T) {
 	w := newHeavyWorld(t)
 	retention := sized(12*time.Second, 20*time.Second)
 	orders := w.route("orders", 2, stampedByBroker, fmt.Sprint("retention.ms=", retention.Milliseconds()))
-	book := w.book(orders)
-	relay := w.startRelay()
+	proxy := w.proxy()
+	relay := w.startRelay(through(proxy)...)
 
 	// A race shows as a copy that follows its cancel.
-	cancelled, races := map[string]bool{}, 0
+	var races atomic.Int64
+	cancelled := map[string]bool{}
 	log, err := w.kafka.Follow(orders.delay, func(r *kgo.Record, _ time.Time) {
 		switch cancel := harness.Header(r, "delay-cancel"); {
 		case r.Partition != 0:
 		case cancel != "":
 			cancelled[cancel] = true
 		case cancelled[harness.Header(r, "delay-id")]:
-			races++
+			races.Add(1)
 		}
 	})
 	w.must(err)
 	w.Cleanup(log.Close)
 
-	// The cancels come thick from before the first carry until after it.
-	count := sized(6000, 100_000)
-	for i := range count {
-		steps := []story.Step{
-			{Kind: story.After, Delay: retention * 5 / 4},
-			{Kind: story.Cancel, Partition: int32(i % 2), Pause: retention*3/8 + retention/4/time.Duration(count)*time.Duration(i*7919%count)},
+	// The ids fall into classes, of which 0 is kept. Half of a class's cancels
+	// land in another partition than their records.
+	const classes = 5
+	perClass := sized(200, 20_000)
+	cancelClass := func(class int) error {
+		cancels := make([]*kgo.Record, perClass)
+		for i := range cancels {
+			cancels[i] = inPartition(int32(i%2), record(orders.delay, "", fmt.Sprint("delay-cancel=", i*classes+class)))
 		}
-		if i%11 == 0 {
-			steps = steps[:1]
-		}
-		book.Tell(steps...)
+		return w.kafka.Client.ProduceSync(w.Context(), cancels...).FirstErr()
 	}
-	w.must(book.Flush(w.ctx()))
-	w.awaitMetricThat(relay, positive, "kdelay_copies_total", "need=carry")
+	w.produceMany(classes*perClass, func(i int) *kgo.Record {
+		return record(orders.delay, "v", fmt.Sprint("delay-id=", i), "deliver-after=30d")
+	})
+
+	// Copies that have left the relay reach the broker only after a class's cancels.
+	var raced atomic.Int64 // classes
+	remove := harness.Observe(proxy, func(request *kmsg.ProduceRequest) {
+		if !harness.WritesTo(request, orders.delay) {
+			return
+		}
+		if class := int(raced.Add(1)); class < classes {
+			if err := cancelClass(class); err != nil {
+				t.Error(err)
+			}
+		}
+	})
+	w.eventually(func() error {
+		if races.Load() == 0 {
+			return errors.New("no cancel has raced a carry")
+		}
+		return nil
+	})
+	remove()
+	for class := int(raced.Add(1)); class < classes; class = int(raced.Add(1)) {
+		w.must(cancelClass(class))
+	}
+	w.awaitPending(relay, orders, perClass)
 
 	// A replay may start between a cancel and the copy that it raced.
 	w.stop(relay)
 	w.must(relay.Wipe())
 	w.start(relay)
+	w.produce(record(orders.delay, "probe", "delay-id=probe", "deliver-after=0s"))
+	w.watch(orders.target).expect("probe")
+	w.awaitPending(relay, orders, perClass)
 
-	w.judge(book)
-	log.Close()
-	t.Logf("%d copies were written after their cancels", races)
-	if fullSize && races == 0 {
-		t.Error("no cancel raced a carry, so this run shows nothing")
-	}
+	w.must(cancelClass(0))
+	w.expectOnly(orders, "probe")
+	t.Logf("%d copies were written after their cancels", races.Load())
 }
 
 func TestReschedulingTheSameIDsTakesNoMoreMemoryOrDisk(t *testing.T) {
 	w := newHeavyWorld(t)
 	const partitions, rounds, mebibyte = 3, 10, 1 << 20
 	orders := w.route("orders", partitions, stampedByBroker)
-	relay := w.startRelay()
-	ids, times := sized(500, 10_000), sized(30_000, 5_000_000)
+	relay := w.startRelay("--pprof")
+	ids, times, valueBytes := sized(500, 10_000), sized(50_000, 5_000_000), sized(4000, 200)
 	reschedule := func(i int, value, delay string) *kgo.Record {
 		return inPartition(int32(i%ids%partitions), record(orders.delay, value, "delay-id="+strconv.Itoa(i%ids), "deliver-after="+delay))
+	}
+	liveHeap := func() float64 {
+		_, _, err := relay.Get(w.ctx(), "/debug/pprof/heap?gc=1")
+		w.must(err)
+		return w.metric(relay, "go_memstats_heap_alloc_bytes")
 	}
 
 	var memory, disk []float64 // in MiB, after each round
 	values := noise(mebibyte)
 	for round := range rounds {
-		w.produceMany(times/rounds, func(i int) *kgo.Record { return reschedule(i, values[i*200%(mebibyte-200):][:200], "30d") })
+		w.produceMany(times/rounds, func(i int) *kgo.Record {
+			return reschedule(i, values[i*valueBytes%(mebibyte-valueBytes):][:valueBytes], "30d")
+		})
 		w.awaitMetric(relay, (round+1)*times/rounds-ids, "kdelay_replaced_total", "topic="+orders.delay)
 		w.awaitPending(relay, orders, ids)
-		metrics, err := relay.Metrics(w.ctx())
-		w.must(err)
-		inMiB := func(name string) float64 {
-			bytes, _ := metrics.Sum(name)
-			return bytes / mebibyte
-		}
-		memory = append(memory, inMiB("go_memstats_sys_bytes")-inMiB("go_memstats_heap_released_bytes"))
-		disk = append(disk, inMiB("kdelay_store_bytes"))
+		memory, disk = append(memory, liveHeap()/mebibyte), append(disk, w.metric(relay, "kdelay_store_bytes")/mebibyte)
 	}
 	t.Logf("with %d records pending, after each %d replacements:\nMiB of memory %.0f\nMiB of disk   %.0f", ids, times/rounds, memory, disk)
 
-	if fullSize {
-		if early, late := slices.Max(memory[:rounds/2]), slices.Max(memory[rounds/2:]); late > early*5/4 {
-			t.Errorf("the memory grew from %.0f to %.0f MiB", early, late)
+	// Of all the values written, 2 MiB are pending. Buffers come and go, so what
+	// counts is the size that the relay comes back to.
+	written := float64(times * valueBytes)
+	allowed := slices.Max(memory[:2])*mebibyte + min(written/4, 64*mebibyte)
+	w.eventually(func() error {
+		if heap := liveHeap(); heap > allowed {
+			return fmt.Errorf("the heap has grown to %.0f MiB", heap/mebibyte)
 		}
-		// The values alone were 950 MiB, and those still pending are 2 MiB.
-		w.awaitMetricThat(relay, func(bytes float64) bool { return bytes < 150*mebibyte }, "kdelay_store_bytes")
-	}
+		return nil
+	})
+	w.awaitMetricThat(relay, func(bytes float64) bool { return bytes < min(written/2, 150*mebibyte) }, "kdelay_store_bytes")
+
 	w.produceMany(ids, func(i int) *kgo.Record { return reschedule(i, "last", "0s") })
 	w.expectOnly(orders, slices.Repeat([]string{"last"}, ids)...)
 }

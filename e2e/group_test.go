@@ -7,6 +7,8 @@ import (
 	"testing"
 	"time"
 
+	"github.com/twmb/franz-go/pkg/kmsg"
+
 	"example.com/kdelay/e2e/harness"
 )
 
@@ -40,40 +42,65 @@ func TestRelaysJoinAndLeaveWithoutARepeat(t *testing.T) {
 	w.awaitPending(first, orders, held)
 }
 
+// A failover takes the timeouts, the rebalances and the reading of what is
+// pending. The test bounds each of those, and only logs the time.
 func TestDeliveriesResumeAfterARelayIsLost(t *testing.T) {
 	if !fullSize {
 		t.Parallel()
 	}
 	for _, c := range []struct {
-		name string
-		lose func(*world, *harness.Relay)
-		goal time.Duration
+		name    string
+		lose    func(*world, *harness.Relay)
+		flags   []string
+		timeout time.Duration // that the relay may ask the broker for
 	}{
-		{"stopped", (*world).stop, 3 * time.Second},
-		{"killed", func(_ *world, relay *harness.Relay) { relay.Kill() }, 15 * time.Second},
-		{"frozen", func(w *world, relay *harness.Relay) { w.must(relay.Freeze()) }, 15 * time.Second},
+		{"stopped", (*world).stop, endlessTimeouts, 10 * time.Minute},
+		{"killed", func(_ *world, relay *harness.Relay) { relay.Kill() }, nil, 10 * time.Second},
+		{"frozen", func(w *world, relay *harness.Relay) { w.must(relay.Freeze()) }, nil, 10 * time.Second},
 	} {
 		t.Run(c.name, func(t *testing.T) {
 			w := newHeavyWorld(t)
 			orders := w.route("orders", 4)
 			ledger := w.ledger(orders)
-			survivor, victim := w.startRelay(failoverFlags...), w.startRelay(failoverFlags...)
+			proxy := w.proxy()
+			expectTimeout := func(name string, ms int32) {
+				if asked := time.Duration(ms) * time.Millisecond; asked > c.timeout {
+					t.Errorf("the relay asks for a %s timeout of %v", name, asked)
+				}
+			}
+			harness.Observe(proxy, func(r *kmsg.JoinGroupRequest) { expectTimeout("session", r.SessionTimeoutMillis) })
+			harness.Observe(proxy, func(r *kmsg.InitProducerIDRequest) {
+				if r.TransactionalID != nil {
+					expectTimeout("transaction", r.TransactionTimeoutMillis)
+				}
+			})
+			survivor, victim := w.startRelay(through(proxy, c.flags...)...), w.startRelay(c.flags...)
 			w.awaitShares(orders, 2, survivor, victim)
-			held := sized(2000, 100_000)
+			held := sized(10_000, 100_000)
 			w.sendLoad(ledger, held, month, 2*month)
 			w.awaitPending(survivor, orders, held/2)
 			w.awaitPending(victim, orders, held/2)
+			fetched := func() float64 { return w.metric(survivor, "kdelay_kafka_fetch_bytes_total", "topic="+orders.delay) }
+			share := fetched()
 			traffic := w.startTraffic(ledger)
 			traffic.awaitFlow()
+			rebalances := proxy.Count(kmsg.SyncGroup)
 
 			c.lose(w, victim)
 
 			w.awaitShares(orders, 4, survivor)
-			pause := traffic.finish().Lateness.Max
+			report := traffic.finish()
 			w.awaitPending(survivor, orders, held)
-			t.Logf("with %d records pending, the longest pause was %v; the goal is %v", held, pause, c.goal)
-			if fullSize && pause > 3*c.goal {
-				t.Error("that is more than a busy machine explains")
+			rebalances = proxy.Count(kmsg.SyncGroup) - rebalances
+			// Each record of the traffic may have a marker of its own.
+			shares := (fetched()-share)/share - 2*float64(report.Sent-held)/float64(held/2)
+			t.Logf("with %d records pending, the longest pause was %v, with %d rebalances and %.2f times the lost relay's share read",
+				held, report.Lateness.Max, rebalances, shares)
+			if rebalances < 1 || rebalances > 2 {
+				t.Errorf("the survivor went through %d rebalances, want 1 or 2", rebalances)
+			}
+			if shares > 1.5 {
+				t.Error("the survivor read more than what it took over")
 			}
 		})
 	}
