@@ -4,6 +4,7 @@ import (
 	"fmt"
 	"os"
 	"os/exec"
+	"path/filepath"
 	"slices"
 	"strconv"
 	"strings"
@@ -29,12 +30,43 @@ func needsKcat(t *testing.T) {
 func needsPython(t *testing.T) {
 	t.Helper()
 	if err := exec.Command(systemPython, "-c", "import confluent_kafka").Run(); err != nil {
-		end := t.Skipf
-		if os.Getenv("E2E_KAFKA") != "" {
-			end = t.Fatalf
-		}
-		end("needs %s with confluent_kafka: %v", systemPython, err)
+		lacksClient(t, "needs %s with confluent_kafka: %v", systemPython, err)
 	}
+}
+
+// lacksClient ends a test as needsProgram does.
+func lacksClient(t *testing.T, format string, args ...any) {
+	t.Helper()
+	if os.Getenv("E2E_KAFKA") != "" {
+		t.Fatalf(format, args...)
+	}
+	t.Skipf(format, args...)
+}
+
+// installedClient returns the path of something that .ci/install-clients installs.
+func installedClient(t *testing.T, name string) string {
+	t.Helper()
+	cache, err := os.UserCacheDir()
+	path := filepath.Join(cache, "kdelay", "clients", name)
+	if err == nil {
+		_, err = os.Stat(path)
+	}
+	if err != nil {
+		lacksClient(t, "needs the clients that .ci/install-clients installs: %v", err)
+	}
+	return path
+}
+
+func needsKafkajs(t *testing.T) {
+	t.Helper()
+	needsProgram(t, "node")
+	installedClient(t, "node_modules")
+}
+
+func needsKafkaPython(t *testing.T) {
+	t.Helper()
+	needsProgram(t, systemPython)
+	installedClient(t, "python")
 }
 
 func needsJava(t *testing.T) {
@@ -57,6 +89,14 @@ func (w *world) javaClient(main string, args ...string) *exec.Cmd {
 	cmd, err := kafka.Tool(w.ctx(), kafkaVersion, main, args...)
 	w.must(err)
 	return cmd
+}
+
+// nodeClient returns the command for a module that imports kafkajs.
+func (w *world) nodeClient(code string, args ...string) *exec.Cmd {
+	w.Helper()
+	path := w.docFile("main.mjs", code)
+	w.must(os.Symlink(installedClient(w.T, "node_modules"), filepath.Join(filepath.Dir(path), "node_modules")))
+	return exec.CommandContext(w.ctx(), "node", append([]string{path}, args...)...)
 }
 
 // clientLine is one record for produceFromJava or produceFromPython. An empty key is none.
@@ -131,6 +171,63 @@ func TestClientsScheduleByTime(t *testing.T) {
 			got := target.expect("hello")[0]
 			w.expectDueAt(got, due)
 			t.Logf("written %v before it was due, and seen %v after", due.Sub(w.timeIn(got, "delay-sent")), got.seen.Sub(due))
+		})
+	}
+}
+
+func TestStockConsumersReadCompressibleDeliveries(t *testing.T) {
+	t.Parallel()
+	for name, client := range map[string]struct {
+		needs func(*testing.T)
+		// onSnappy is how the client fails on that codec, if it does.
+		onSnappy string
+		command  func(w *world, args ...string) *exec.Cmd
+	}{
+		"kafkajs": {needsKafkajs, "Snappy compression not implemented", func(w *world, args ...string) *exec.Cmd {
+			code, err := os.ReadFile("testdata/clients/consume.mjs")
+			w.must(err)
+			return w.nodeClient(string(code), args...)
+		}},
+		"kafka-python": {needsKafkaPython, "UnsupportedCodecError", func(w *world, args ...string) *exec.Cmd {
+			// -S and -s hide the machine's own packages, and so any codec among them.
+			cmd := exec.CommandContext(w.ctx(), systemPython, append([]string{"-S", "-s", "testdata/clients/consume_kafka_python.py"}, args...)...)
+			cmd.Env = append(os.Environ(), "PYTHONPATH="+installedClient(w.T, "python"))
+			return cmd
+		}},
+		"confluent-kafka": {needsPython, "", func(w *world, args ...string) *exec.Cmd {
+			return exec.CommandContext(w.ctx(), systemPython, append([]string{"testdata/clients/consume_confluent.py"}, args...)...)
+		}},
+		"java": {needsJava, "", func(w *world, args ...string) *exec.Cmd {
+			return w.javaClient("testdata/clients/Consume.java", args...)
+		}},
+	} {
+		t.Run(name, func(t *testing.T) {
+			client.needs(t)
+			w := newWorld(t)
+			orders := w.route("orders", 1, stampedByBroker)
+			records := jsonOrders(orders.delay, 500)
+			w.produceWith("none", records...)
+			w.startRelay()
+
+			var want, stderr strings.Builder
+			for _, r := range records {
+				fmt.Fprintln(&want, string(r.Value))
+			}
+			consumer := client.command(w, w.addrs[0], orders.target, strconv.Itoa(len(records)))
+			consumer.Stderr = &stderr
+			if got, err := consumer.Output(); err != nil || string(got) != want.String() {
+				t.Fatalf("the consumer printed %d lines (%v): %.200q\n%s", strings.Count(string(got), "\n"), err, got, &stderr)
+			}
+
+			if client.onSnappy == "" {
+				return
+			}
+			snappy := w.names("snappy").target
+			w.createTopic(snappy, 1)
+			w.produceWith("snappy", record(snappy, compressible))
+			if output, err := client.command(w, w.addrs[0], snappy, "1").CombinedOutput(); err == nil || !hasAll(string(output), client.onSnappy) {
+				t.Errorf("the consumer does not fail on Snappy, so this shows nothing: %v\n%.2000s", err, output)
+			}
 		})
 	}
 }

@@ -5,6 +5,7 @@ package e2e_test
 
 import (
 	"fmt"
+	"math/big"
 	"os"
 	"os/exec"
 	"path/filepath"
@@ -94,7 +95,6 @@ func TestDocsSpellings(t *testing.T) {
 	}
 }
 
-// Node's snippet is left out, as it needs a package from npm.
 func TestDocsProducers(t *testing.T) {
 	t.Parallel()
 	for name, c := range map[string]struct {
@@ -104,6 +104,7 @@ func TestDocsProducers(t *testing.T) {
 	}{
 		"kcat":   {"Headers", needsKcat, (*world).runDocShell},
 		"python": {"Python", needsPython, (*world).runDocPython},
+		"node":   {"Node", needsKafkajs, func(w *world, code string) { w.runClient(w.nodeClient(code)) }},
 		"java": {"Java", needsJava, func(w *world, code string) {
 			w.runClient(w.javaClient(w.docFile("Schedule.java", code)))
 		}},
@@ -142,9 +143,57 @@ func TestRecipeOrderTimeout(t *testing.T) {
 	w.expectDueAfter(got[1], 12*time.Second)
 }
 
+// retryTopics are those of the retry recipes.
+type retryTopics struct {
+	orders, failed string
+	retries        route
+}
+
+// renames returns the changes that point a recipe at these topics.
+func (r retryTopics) renames() []string {
+	return []string{"delay-orders-billing-retry", r.retries.delay, "orders-billing-failed", r.failed}
+}
+
 func TestRecipeRetryWithBackOff(t *testing.T) {
 	needsPython(t)
 	w := newWorld(t)
+	w.expectRetries(func(topics retryTopics) *exec.Cmd {
+		code := w.docCode("recipes.md", "Retry with back-off", append(topics.renames(),
+			`"orders"`, strconv.Quote(topics.orders), `"billing"`, strconv.Quote(w.group+"-billing"), "orders-billing-retry", topics.retries.target)...)[0]
+		cmd := exec.Command(systemPython, "-B", "-c", code)
+		cmd.Dir = "testdata/clients" // where billing.py is
+		return cmd
+	})
+}
+
+func TestRecipeRetryWithSpring(t *testing.T) {
+	needsJava(t)
+	w := newWorld(t)
+	w.expectRetries(func(topics retryTopics) *exec.Cmd {
+		source := w.docFile("Retries.java", w.docCode("recipes.md", "Retry with Spring Kafka", topics.renames()...)[0])
+		classes := filepath.Dir(source)
+		classPath := classes + ":" + filepath.Join(installedClient(t, "spring"), "*")
+		w.runClient(exec.CommandContext(w.ctx(), "javac", "-cp", classPath, "-d", classes, source, "testdata/clients/Billing.java"))
+		return exec.Command("java", "-cp", classPath, "Billing", w.addrs[0], w.group+"-billing", topics.orders, topics.retries.target)
+	})
+}
+
+func TestSpringsBackOffTimestampWorksAsDeliverAt(t *testing.T) {
+	w := newWorld(t)
+	retries := w.route("retries", 1, stampedByBroker)
+	w.startRelay()
+	due := time.Now().Add(time.Second).Truncate(time.Millisecond)
+
+	// Spring writes BigInteger.toByteArray: big-endian, in as few bytes as it takes.
+	w.produce(record(retries.delay, "retry", "deliver-at="+string(big.NewInt(due.UnixMilli()).Bytes())))
+
+	w.expectDueAt(w.watch(retries.target).expect("retry")[0], due)
+}
+
+// expectRetries runs a consumer that follows a retry recipe, on orders that fail
+// never, twice and always.
+func (w *world) expectRetries(command func(retryTopics) *exec.Cmd) {
+	w.Helper()
 	orders, failed := w.names("orders").target, w.names("failed").target
 	w.createTopic(orders, 1)
 	w.createTopic(failed, 1)
@@ -152,14 +201,11 @@ func TestRecipeRetryWithBackOff(t *testing.T) {
 	w.startRelay()
 	w.produce(record(orders, "fails 9"), record(orders, "fails 2"), record(orders, "fails 0"))
 
-	code := w.docCode("recipes.md", "Retry with back-off", `"orders"`, strconv.Quote(orders), `"billing"`, strconv.Quote(w.group+"-billing"),
-		"delay-orders-billing-retry", retries.delay, "orders-billing-retry", retries.target, "orders-billing-failed", failed)[0]
-	cmd := exec.Command(systemPython, "-B", "-c", code)
-	cmd.Dir = "testdata/clients" // where billing.py is
+	cmd := command(retryTopics{orders, failed, retries})
 	logPath := filepath.Join(w.TempDir(), "billing.log")
 	consumer, err := child.Start(cmd, logPath)
 	w.must(err)
-	t.Cleanup(consumer.Kill)
+	w.Cleanup(consumer.Kill)
 
 	w.eventually(func() error {
 		if log := child.Tail(logPath, 50); !hasAll(log, "charged: fails 0", "charged: fails 2") {
@@ -174,7 +220,7 @@ func TestRecipeRetryWithBackOff(t *testing.T) {
 		least := time.Second << attempts[string(a.Value)]
 		attempts[string(a.Value)]++
 		if wait := w.timeIn(a, "delay-due").Sub(w.timeIn(a, "delay-sent")); wait < least || wait > least*5/4 {
-			t.Errorf("attempt %s at %q was put off by %v, want %v or up to a quarter more", a.header("attempt"), a.Value, wait, least)
+			w.Errorf("attempt %s at %q was put off by %v, want %v or up to a quarter more", a.header("attempt"), a.Value, wait, least)
 		}
 	}
 }
