@@ -31,6 +31,7 @@ func (s *suspicion) cleared(writes int) {
 func (l *loop) blame(failures []writer.Failure, parts []writer.Part, claims []*claim) bool {
 	explained := len(failures) > 0
 	for _, failure := range failures {
+		l.watcher.Want(failure.Topic)
 		switch {
 		case writer.BlamesRecord(failure.Err):
 			l.blameRecords(failure, parts, claims)

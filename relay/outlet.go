@@ -84,7 +84,7 @@ func (o *outlet) admit(kind partition.Kind, record *kgo.Record) *partition.Rejec
 // the first such write has confirmed it.
 func (o *outlet) outage(name string, obstacle partition.RejectReason, detail string) *partition.Rejection {
 	since := o.hazards.noteOutage(name, o.now)
-	if o.catalog.Topics[name] == nil {
+	if obstacle == partition.Unavailable {
 		o.watcher.Want(name)
 	}
 	if o.catalog.At <= since {

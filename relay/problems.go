@@ -8,8 +8,6 @@ import (
 	"maps"
 	"slices"
 	"time"
-
-	"example.com/kdelay/relay/internal/catalog"
 )
 
 // problems holds what needs a person now. A problem is logged when it starts and
@@ -85,14 +83,8 @@ func (p *problems) list() (list []Problem) {
 func (l *loop) noteProblems() {
 	const lasts = 200 * time.Millisecond // until the next chores
 	p, now := &l.problems, nowMs()
-	for name, t := range l.catalog.Topics {
-		switch t.State {
-		case catalog.Ignored:
-			p.raise(ProblemIgnored, name, "", lasts, t.Why)
-		case catalog.Refused:
-			p.raise(ProblemTopic, name, "", lasts, t.Why)
-		default:
-		}
+	for _, found := range l.catalog.Problems {
+		p.raise(ProblemKind(found.Kind), found.Topic, found.Subject, lasts, found.Detail)
 	}
 	for target, o := range l.hazards.outages {
 		maps.DeleteFunc(o.waiting, func(name, _ string) bool {

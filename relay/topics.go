@@ -1,10 +1,9 @@
 package relay
 
 import (
+	"errors"
 	"maps"
 	"math"
-	"path"
-	"slices"
 	"strings"
 	"time"
 
@@ -30,22 +29,14 @@ func (l *loop) watchTopics() {
 	c := &l.config
 	l.watcher = kafka.NewWatcher(kafka.WatcherConfig{
 		Client: l.admin, Connect: l.connect, Logger: l.log,
-		Group: c.Group, Prefix: c.Prefix, DeadLetterTopic: c.DeadLetterTopic,
-		Stamp: c.Timestamps == BrokerTimestamps, Interval: c.DiscoveryInterval,
-		Named: func(name string) bool {
-			if strings.HasPrefix(name, c.Prefix) {
-				_, hasDefault := c.DefaultDelays[name]
-				return hasDefault
-			}
-			return slices.ContainsFunc(c.AllowTargets, func(glob string) bool {
-				matched, _ := path.Match(glob, name) // Validate has tried it
-				return matched
-			})
-		},
+		Group: c.Group, Rules: c.TopicRules(), SetLogAppendTime: c.Timestamps == BrokerTimestamps, Interval: c.DiscoveryInterval,
 	})
 	go l.watcher.Run(l.ctx, func(next *catalog.Catalog, err error) {
 		l.post(func() {
-			if err != nil {
+			if errors.Is(err, kafka.ErrNoTopicIDs) {
+				l.fatal = err
+				return
+			} else if err != nil {
 				l.problems.raise(ProblemKafka, "", "topics", 6*time.Second, "the relay cannot list the topics: "+connect.Describe(err))
 				return
 			}

@@ -7,6 +7,8 @@ import (
 	"strings"
 
 	"github.com/urfave/cli/v3"
+
+	"example.com/kdelay/relay/spelling"
 )
 
 // unknownCommand runs when no command was named, or none matched.
@@ -91,11 +93,11 @@ func suggest(written string, names []string, prefix, otherwise string) string {
 	if meant == "" {
 		// Perhaps a part of a name, such as password, or more than one, such as group.id.
 		if i := slices.IndexFunc(names, func(name string) bool {
-			a, b := letters(written), letters(name)
+			a, b := spelling.Letters(written), spelling.Letters(name)
 			return min(len(a), len(b)) > 2 && (strings.Contains(b, a) || strings.HasPrefix(a, b))
 		}); i >= 0 {
 			meant = names[i]
-		} else if strings.Contains(letters(written), "bootstrap") && slices.Contains(names, "brokers") {
+		} else if strings.Contains(spelling.Letters(written), "bootstrap") && slices.Contains(names, "brokers") {
 			meant = "brokers" // Kafka's own tools have this name for it
 		} else {
 			return otherwise
@@ -106,37 +108,8 @@ func suggest(written string, names []string, prefix, otherwise string) string {
 
 // misspelling returns the name that is a slip or two away from written, or "".
 func misspelling(written string, names []string) string {
-	nearest, least := "", 3
-	for _, name := range names {
-		if slips := editDistance(letters(written), letters(name)); slips < least && slips*3 <= len(letters(name)) {
-			nearest, least = name, slips
-		}
+	if nearest, edits := spelling.Nearest(written, names); edits <= 2 && edits*3 <= len(spelling.Letters(nearest)) {
+		return nearest
 	}
-	return nearest
-}
-
-func letters(name string) string {
-	return strings.NewReplacer("-", "", "_", "", ".", "", " ", "").Replace(strings.ToLower(name))
-}
-
-// editDistance counts insertions, deletions, changes and swaps of neighbours.
-func editDistance(a, b string) int {
-	var beforeLast, last []int
-	for i := range len(a) + 1 {
-		row := make([]int, len(b)+1)
-		for j := range row {
-			switch {
-			case i == 0 || j == 0:
-				row[j] = i + j
-			case a[i-1] == b[j-1]:
-				row[j] = last[j-1]
-			case i > 1 && j > 1 && a[i-1] == b[j-2] && a[i-2] == b[j-1]:
-				row[j] = 1 + min(last[j], row[j-1], beforeLast[j-2])
-			default:
-				row[j] = 1 + min(last[j], row[j-1], last[j-1])
-			}
-		}
-		beforeLast, last = last, row
-	}
-	return last[len(b)]
+	return ""
 }

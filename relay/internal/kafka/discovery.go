@@ -3,108 +3,129 @@ package kafka
 import (
 	"context"
 	"errors"
-	"fmt"
 	"maps"
 	"slices"
-	"strings"
 	"time"
 
 	"github.com/twmb/franz-go/pkg/kadm"
 	"github.com/twmb/franz-go/pkg/kerr"
 	"github.com/twmb/franz-go/pkg/kgo"
 
-	"example.com/kdelay/relay/connect"
 	"example.com/kdelay/relay/header"
 	"example.com/kdelay/relay/internal/catalog"
 )
 
-// note is what a watcher remembers of a prefixed topic from refresh to refresh.
-type note struct {
+// Discoverer finds out which topics with the prefix are delay topics. It only reads.
+type Discoverer struct {
+	Client  *kgo.Client
+	Connect []kgo.Opt // for a consumer of its own
+	Group   string
+	catalog.Rules
+
+	seen map[[16]byte]*discovery
+}
+
+// discovery is what is remembered of a topic. Evidence is never withdrawn, so a
+// delay topic stays one if its target is deleted.
+type discovery struct {
+	catalog.Evidence
 	firstSeen time.Time
-	isDelay   bool           // once shown, for good
-	untimed   map[int32]bool // the partitions whose first record has no schedule
-	stampedAt time.Time
+	sampled   map[int32]bool // the partitions whose first record has been read
+}
+
+// Discover marks the topics of c that merely have the prefix as Ignored, and
+// returns those that are delay topics. The rest stay Undecided: they are empty,
+// or a request failed or took longer than timeout.
+func (d *Discoverer) Discover(ctx context.Context, c *catalog.Catalog, timeout time.Duration) (delayTopics []*catalog.Topic, err error) {
+	var unproven []*catalog.Topic
+	seen := map[[16]byte]*discovery{}
+	for name, t := range c.Topics {
+		if t.State == catalog.Plain {
+			continue
+		}
+		found := d.seen[t.ID]
+		if found == nil {
+			found = &discovery{firstSeen: time.Now(), sampled: map[int32]bool{}}
+		}
+		seen[t.ID] = found
+		_, found.HasDefaultDelay = d.DefaultDelays[name]
+		found.TargetExists = found.TargetExists || c.Topics[d.Target(name)] != nil
+		if !found.IsDelayTopic() {
+			unproven = append(unproven, t)
+		}
+	}
+	d.seen = seen
+
+	if len(unproven) > 0 {
+		commitsKnown := d.findCommits(ctx, unproven, timeout)
+		unread, err := d.sampleFirstRecords(ctx, c, unproven, timeout)
+		if err != nil {
+			return nil, err
+		}
+		for _, t := range unproven {
+			found := d.seen[t.ID]
+			found.Unscheduled = found.Unscheduled || commitsKnown && len(unread[t.Name]) == 0 && len(found.sampled) > 0
+		}
+	}
+	for _, t := range c.Topics {
+		switch found := d.seen[t.ID]; {
+		case found == nil:
+		case found.IsDelayTopic():
+			delayTopics = append(delayTopics, t)
+		case found.Ignored():
+			t.State = catalog.Ignored
+		}
+	}
+	return delayTopics, nil
 }
 
 // expectsRecords reports whether a new topic is waiting for its first record to
 // show what it is.
-func (w *Watcher) expectsRecords() bool {
-	for _, n := range w.notes {
-		if !n.isDelay && len(n.untimed) == 0 && time.Since(n.firstSeen) < time.Minute {
+func (d *Discoverer) expectsRecords() bool {
+	for _, found := range d.seen {
+		if !found.IsDelayTopic() && !found.Ignored() && time.Since(found.firstSeen) < time.Minute {
 			return true
 		}
 	}
 	return false
 }
 
-// judge gives each prefixed topic its state.
-func (w *Watcher) judge(ctx context.Context, c *catalog.Catalog) error {
-	var prefixed, unproven []*catalog.Topic
-	notes := map[[16]byte]*note{}
-	for _, t := range c.Topics {
-		if t.State == catalog.Plain {
-			continue
-		}
-		n := w.notes[t.ID]
-		if n == nil {
-			n = &note{firstSeen: time.Now(), untimed: map[int32]bool{}}
-		}
-		n.isDelay = n.isDelay || w.Named(t.Name) || c.Topics[strings.TrimPrefix(t.Name, w.Prefix)] != nil
-		if notes[t.ID], prefixed = n, append(prefixed, t); !n.isDelay {
-			unproven = append(unproven, t)
-		}
-	}
-	w.notes = notes
-	if len(unproven) > 0 {
-		w.seekCommits(ctx, unproven)
-		if err := w.readFirstRecords(ctx, c, unproven); err != nil {
-			return err
-		}
-	}
-	for _, t := range prefixed {
-		switch n := w.notes[t.ID]; {
-		case n.isDelay || !t.MayRead:
-			t.State, t.Why = w.prepare(ctx, t, n)
-		case len(n.untimed) > 0:
-			target := strings.TrimPrefix(t.Name, w.Prefix)
-			t.State, t.Why = catalog.Ignored, fmt.Sprintf("%s has the prefix but is left alone, as there is no topic %s and its first record has no time; if it is a delay topic, create %s", t.Name, target, target)
-		}
-	}
-	return nil
-}
-
-// seekCommits finds the topics that the group has served before. If it fails,
-// the next refresh tries again.
-func (w *Watcher) seekCommits(ctx context.Context, topics []*catalog.Topic) {
-	ctx, cancel := context.WithTimeout(ctx, time.Second)
+// findCommits notes the topics that the group has served before, and reports
+// whether the coordinator answered.
+func (d *Discoverer) findCommits(ctx context.Context, topics []*catalog.Topic, timeout time.Duration) bool {
+	ctx, cancel := context.WithTimeout(ctx, timeout)
 	defer cancel()
-	commits, _ := kadm.NewClient(w.Client).FetchOffsets(ctx, w.Group)
+	commits, err := kadm.NewClient(d.Client).FetchOffsets(ctx, d.Group)
 	for _, t := range topics {
 		for _, commit := range commits[t.Name] {
 			if commit.Err == nil && commit.At >= 0 {
-				w.notes[t.ID].isDelay = true
+				d.seen[t.ID].Committed = true
 			}
 		}
 	}
+	return err == nil || errors.Is(err, kerr.GroupIDNotFound)
 }
 
-// readFirstRecords looks for a schedule on each partition's first record.
-func (w *Watcher) readFirstRecords(ctx context.Context, c *catalog.Catalog, topics []*catalog.Topic) error {
-	ctx, cancel := context.WithTimeout(ctx, 2*time.Second)
+// sampleFirstRecords looks for a scheduling header on each partition's first
+// record. It returns, by topic, the partitions that it could not read.
+func (d *Discoverer) sampleFirstRecords(ctx context.Context, c *catalog.Catalog, topics []*catalog.Topic, timeout time.Duration) (map[string][]int32, error) {
+	ctx, cancel := context.WithTimeout(ctx, timeout)
 	defer cancel()
-	var partitions []catalog.TopicPartition
+	var partitions, failed []catalog.TopicPartition
 	for _, t := range topics {
 		for number := range int32(len(t.Partitions)) {
-			if n := w.notes[t.ID]; t.MayRead && !n.isDelay && !n.untimed[number] {
+			if found := d.seen[t.ID]; t.MayRead && !found.IsDelayTopic() && !found.sampled[number] {
 				partitions = append(partitions, catalog.TopicPartition{Topic: t.Name, Partition: number})
 			}
 		}
 	}
-	starts, ends := ListOffsets(ctx, w.Client, c, partitions, LogStart), ListOffsets(ctx, w.Client, c, partitions, HighWatermark)
+	starts, ends := ListOffsets(ctx, d.Client, c, partitions, LogStart), ListOffsets(ctx, d.Client, c, partitions, HighWatermark)
 	unread := map[catalog.TopicPartition]bool{}
 	from := map[string]map[int32]kgo.Offset{}
 	for _, tp := range partitions {
-		if start, end := starts[tp], ends[tp]; start.Err == nil && end.Err == nil && start.Offset < end.Offset {
+		if start, end := starts[tp], ends[tp]; start.Err != nil || end.Err != nil {
+			failed = append(failed, tp)
+		} else if start.Offset < end.Offset {
 			unread[tp] = true
 			if from[tp.Topic] == nil {
 				from[tp.Topic] = map[int32]kgo.Offset{}
@@ -113,61 +134,40 @@ func (w *Watcher) readFirstRecords(ctx context.Context, c *catalog.Catalog, topi
 		}
 	}
 	if len(unread) == 0 {
-		return nil
+		return catalog.ByTopic(failed), nil
 	}
 
-	reader, err := kgo.NewClient(slices.Concat(w.Connect, []kgo.Opt{
-		kgo.ConsumePartitions(from), kgo.FetchMaxPartitionBytes(1 << 10), kgo.FetchMaxWait(50 * time.Millisecond),
+	// Without its markers, a partition that holds nothing else would never answer.
+	consumer, err := kgo.NewClient(slices.Concat(d.Connect, []kgo.Opt{
+		kgo.ConsumePartitions(from), kgo.KeepControlRecords(), kgo.FetchMaxPartitionBytes(1 << 10), kgo.FetchMaxWait(50 * time.Millisecond),
 	})...)
 	if err != nil {
-		return err
+		return nil, err
 	}
-	defer reader.Close()
+	defer consumer.Close()
 	for len(unread) > 0 && ctx.Err() == nil {
-		for record := range reader.PollFetches(ctx).RecordsAll() {
-			if tp := (catalog.TopicPartition{Topic: record.Topic, Partition: record.Partition}); unread[tp] {
-				delete(unread, tp)
-				reader.PauseFetchPartitions(map[string][]int32{tp.Topic: {tp.Partition}})
-				n := w.notes[c.Topics[tp.Topic].ID]
-				n.isDelay = n.isDelay || slices.ContainsFunc(record.Headers, func(h kgo.RecordHeader) bool { return header.RoleOf(h.Key) == header.Scheduling })
-				n.untimed[tp.Partition] = true
+		fetches := consumer.PollFetches(ctx)
+		for record := range fetches.RecordsAll() {
+			tp := catalog.TopicPartition{Topic: record.Topic, Partition: record.Partition}
+			if !unread[tp] || record.Attrs.IsControl() && record.Offset+1 < ends[tp].Offset {
+				continue
+			}
+			delete(unread, tp)
+			consumer.PauseFetchPartitions(map[string][]int32{tp.Topic: {tp.Partition}})
+			if found := d.seen[c.Topics[tp.Topic].ID]; !record.Attrs.IsControl() {
+				found.sampled[tp.Partition] = true
+				found.Scheduled = found.Scheduled || slices.ContainsFunc(record.Headers, isScheduling)
 			}
 		}
-		maps.DeleteFunc(unread, func(tp catalog.TopicPartition, _ bool) bool { return w.notes[c.Topics[tp.Topic].ID].isDelay })
+		fetches.EachError(func(topic string, partition int32, err error) {
+			if tp := (catalog.TopicPartition{Topic: topic, Partition: partition}); errors.Is(err, kerr.TopicAuthorizationFailed) && unread[tp] {
+				delete(unread, tp)
+				failed = append(failed, tp)
+			}
+		})
+		maps.DeleteFunc(unread, func(tp catalog.TopicPartition, _ bool) bool { return d.seen[c.Topics[tp.Topic].ID].IsDelayTopic() })
 	}
-	return nil
+	return catalog.ByTopic(slices.AppendSeq(failed, maps.Keys(unread))), nil
 }
 
-// prepare checks that a delay topic is safe to serve, and makes it so if it can.
-func (w *Watcher) prepare(ctx context.Context, t *catalog.Topic, n *note) (catalog.TopicState, string) {
-	alter := "kafka-configs.sh --bootstrap-server BROKER --alter --entity-type topics --entity-name " + t.Name + " --add-config "
-	switch {
-	case !t.MayRead:
-		return catalog.Refused, fmt.Sprintf("the Read permission on %s is missing; grant it", t.Name)
-	case errors.Is(t.ConfigErr, kerr.TopicAuthorizationFailed):
-		return catalog.Refused, fmt.Sprintf("the DescribeConfigs permission on %s is missing, so its retention is unknown; grant it", t.Name)
-	case t.ConfigErr != nil:
-		// The broker that was asked may not have heard of a new topic yet.
-		w.Refresh()
-		return catalog.Undecided, ""
-	case t.Compacted:
-		return catalog.Refused, fmt.Sprintf("%s is compacted, which would drop pending records that share a key; run `%scleanup.policy=delete`", t.Name, alter)
-	case t.LogAppendTime || !w.Stamp || time.Since(n.stampedAt) < 5*time.Second: // the change takes a moment to spread
-		return catalog.Served, ""
-	}
-
-	responses, err := kadm.NewClient(w.Client).AlterTopicConfigs(ctx, []kadm.AlterConfig{{Name: catalog.TimestampType, Value: new(catalog.LogAppendTime)}}, t.Name)
-	for _, response := range responses {
-		err = errors.Join(err, response.Err)
-	}
-	if err != nil {
-		cause := connect.Describe(err)
-		if errors.Is(err, kerr.TopicAuthorizationFailed) {
-			cause = "the AlterConfigs permission on it is missing"
-		}
-		return catalog.Refused, fmt.Sprintf("%s needs the broker's timestamps, and the relay cannot set that (%s); run `%s%s=%s`", t.Name, cause, alter, catalog.TimestampType, catalog.LogAppendTime)
-	}
-	n.stampedAt = time.Now()
-	w.Logger.Info("set "+catalog.TimestampType+"="+catalog.LogAppendTime+", so that delays and retention count from when a record is written", "topic", t.Name)
-	return catalog.Served, ""
-}
+func isScheduling(h kgo.RecordHeader) bool { return header.RoleOf(h.Key) == header.Scheduling }

@@ -3,15 +3,11 @@ package kafka
 import (
 	"context"
 	"errors"
-	"fmt"
 	"log/slog"
-	"maps"
 	"slices"
-	"strings"
 	"sync"
 	"time"
 
-	"github.com/twmb/franz-go/pkg/kadm"
 	"github.com/twmb/franz-go/pkg/kerr"
 	"github.com/twmb/franz-go/pkg/kgo"
 	"github.com/twmb/franz-go/pkg/kmsg"
@@ -19,23 +15,24 @@ import (
 	"example.com/kdelay/relay/internal/catalog"
 )
 
+// requestTimeout bounds each step of a refresh.
+const requestTimeout = 5 * time.Second
+
 // WatcherConfig tells a [Watcher] which topics matter, and what it may do to them.
 type WatcherConfig struct {
 	Client  *kgo.Client
-	Connect []kgo.Opt // for a client of its own
+	Connect []kgo.Opt // for a consumer of its own
 	Logger  *slog.Logger
 
-	Group, Prefix, DeadLetterTopic string
-	// Named reports whether a setting names a topic: a prefixed one as a delay
-	// topic, or any other as an allowed target.
-	Named func(topic string) bool
-	// Stamp has delay topics set to take the broker's timestamps.
-	Stamp    bool
-	Interval time.Duration
+	Group string
+	Rules catalog.Rules
+	// SetLogAppendTime has delay topics set to take the broker's timestamps.
+	SetLogAppendTime bool
+	Interval         time.Duration
 }
 
 // Watcher makes catalogs. It also prepares what the relay needs: the dead-letter
-// topic, and the timestamp setting of delay topics.
+// topic, and LogAppendTime on delay topics.
 type Watcher struct {
 	WatcherConfig
 	requests chan struct{}
@@ -43,13 +40,31 @@ type Watcher struct {
 	mu     sync.Mutex
 	wanted map[string]bool
 
-	last  *catalog.Catalog
-	notes map[[16]byte]*note
+	// The rest belongs to the goroutine of Run.
+	discoverer     Discoverer
+	brokersChecked bool
+	history        map[[16]byte]*topicHistory
+	deadLetters    creation
+	unmatched      []catalog.Unmatched // those that have been logged
+}
+
+// topicHistory is what a watcher remembers of a topic between refreshes.
+type topicHistory struct {
+	access   TopicAccess
+	accessAt time.Time // zero until the broker has answered
+
+	config             *catalog.Config // the last one that was described
+	configFailingSince time.Time
+
+	timestampsSetAt, timestampsSetAgainAt time.Time
 }
 
 // NewWatcher returns a watcher that has not run yet.
-func NewWatcher(settings WatcherConfig) *Watcher {
-	return &Watcher{WatcherConfig: settings, requests: make(chan struct{}, 1), wanted: map[string]bool{}, notes: map[[16]byte]*note{}}
+func NewWatcher(config WatcherConfig) *Watcher {
+	return &Watcher{
+		WatcherConfig: config, requests: make(chan struct{}, 1), wanted: map[string]bool{},
+		discoverer: Discoverer{Client: config.Client, Connect: config.Connect, Group: config.Group, Rules: config.Rules},
+	}
 }
 
 // Refresh asks for a refresh that begins soon, and no earlier than now.
@@ -60,101 +75,118 @@ func (w *Watcher) Refresh() {
 	}
 }
 
-// Want has the next refresh ask for a missing topic as a producer would, so that a
-// broker that creates topics on first use creates it.
+// Want says that a write to a topic was refused, by Kafka or by the catalog. The
+// next refresh asks for the topic's permissions again. If the topic is missing,
+// it asks as a producer would, so that a broker that creates topics on first use
+// creates it.
 func (w *Watcher) Want(topic string) {
 	w.mu.Lock()
 	defer w.mu.Unlock()
 	w.wanted[topic] = true
 }
 
+func (w *Watcher) takeWanted() map[string]bool {
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	wanted := w.wanted
+	w.wanted = map[string]bool{}
+	return wanted
+}
+
 // Run publishes a catalog, or why there is none, at every interval and on
-// request, until ctx ends.
+// request, until ctx ends. After [ErrNoTopicIDs] the relay must stop.
 func (w *Watcher) Run(ctx context.Context, publish func(*catalog.Catalog, error)) {
-	const shortestGap, hurriedGap, timeout = 100 * time.Millisecond, 400 * time.Millisecond, 5 * time.Second
+	const shortestGap, hurriedGap = 100 * time.Millisecond, 400 * time.Millisecond
 	for {
 		began := time.Now()
-		refreshCtx, cancel := context.WithTimeout(ctx, timeout)
-		c, err := w.refresh(refreshCtx)
-		cancel()
+		c, err := w.refresh(ctx)
 		if ctx.Err() != nil {
 			return
 		}
 		publish(c, err)
 
 		interval := w.Interval
-		if err != nil || w.expectsRecords() {
+		if err != nil || w.discoverer.expectsRecords() {
 			interval = min(interval, hurriedGap)
+		} else if failing, ok := w.newestConfigFailure(c); ok {
+			// Waiting as long as it has failed doubles the wait each time.
+			interval = min(interval, max(failing, shortestGap))
 		}
 		select {
 		case <-ctx.Done():
 			return
 		case <-time.After(interval):
 		case <-w.requests:
-			// A refresh at a large cluster is slow and costly, so it is repeated less eagerly.
+			// A refresh of a large cluster is slow and costly, so it is repeated less eagerly.
 			time.Sleep(min(max(shortestGap-time.Since(began), time.Since(began)), hurriedGap))
 		}
 	}
 }
 
 func (w *Watcher) refresh(ctx context.Context) (*catalog.Catalog, error) {
-	c := &catalog.Catalog{At: time.Now().UnixMilli(), Topics: map[string]*catalog.Topic{}, Forbidden: map[string]bool{}}
-	w.mu.Lock()
-	wanted := w.wanted
-	w.wanted = map[string]bool{}
-	w.mu.Unlock()
-
-	if err := w.list(ctx, c); err != nil {
+	c, wanted, err := w.list(ctx)
+	if err != nil {
 		return nil, err
 	}
-	if c.Topics[w.DeadLetterTopic] == nil {
-		if w.last == nil || w.last.DeadLetterErr == nil || wanted[w.DeadLetterTopic] {
-			c.DeadLetterErr = w.createDeadLetterTopic(ctx)
-			if c.DeadLetterErr == nil {
-				w.Refresh()
-			}
-		} else {
-			c.DeadLetterErr = w.last.DeadLetterErr
+	w.describeConfigs(ctx, c)
+	delayTopics, err := w.discoverer.Discover(ctx, c, 1500*time.Millisecond)
+	if err != nil {
+		return nil, err
+	}
+	w.ensureDeadLetterTopic(ctx, c, wanted[w.Rules.DeadLetterTopic])
+	for name, t := range c.Topics {
+		switch {
+		case t.State == catalog.Plain:
+		case !t.MayRead || slices.Contains(delayTopics, t):
+			t.State = w.prepare(ctx, c, t)
+		case t.State == catalog.Ignored:
+			c.Problems = append(c.Problems, catalog.Problem{Kind: catalog.ProblemIgnored, Topic: name, Detail: w.Rules.WhyIgnored(name)})
 		}
 	}
-	maps.DeleteFunc(wanted, func(name string, _ bool) bool { return c.Topics[name] != nil || name == w.DeadLetterTopic })
-	if err := errors.Join(w.askFor(ctx, c, slices.Collect(maps.Keys(wanted))), w.describe(ctx, c)); err != nil {
-		return nil, err
-	}
-	if err := w.judge(ctx, c); err != nil {
-		return nil, err
-	}
-	w.last = c
+	w.warnOfUnmatched(c)
 	return c, nil
 }
 
-// list asks for every topic. One that the relay may not see is simply left out,
-// where naming it would be an error.
-func (w *Watcher) list(ctx context.Context, c *catalog.Catalog) error {
-	request := kmsg.NewPtrMetadataRequest()
-	request.IncludeTopicAuthorizedOperations = true
-	response, err := request.RequestWith(ctx, w.Client)
+// list returns a catalog with the topics' partitions and permissions, and the
+// topics that were wanted.
+func (w *Watcher) list(ctx context.Context) (*catalog.Catalog, map[string]bool, error) {
+	ctx, cancel := context.WithTimeout(ctx, requestTimeout)
+	defer cancel()
+	if !w.brokersChecked {
+		if err := RequireTopicIDs(ctx, w.Client); err != nil {
+			return nil, nil, err
+		}
+		w.brokersChecked = true
+	}
+	c, err := ListTopics(ctx, w.Client, w.Rules)
 	if err != nil {
-		return err
+		return nil, nil, err
 	}
-	exists := make(map[string]bool, len(response.Topics))
-	for _, t := range response.Topics {
-		exists[*t.Topic] = true
+	wanted := w.takeWanted()
+	if err := w.askForMissing(ctx, c, wanted); err != nil {
+		return nil, nil, err
 	}
-	for _, t := range response.Topics {
-		name := *t.Topic
-		delay := len(name) > len(w.Prefix) && strings.HasPrefix(name, w.Prefix)
-		if len(t.Partitions) > 0 && (delay || exists[w.Prefix+name] || name == w.DeadLetterTopic || w.Named(name)) {
-			c.Topics[name] = catalog.NewTopic(t)
-			if delay {
-				c.Topics[name].State = catalog.Undecided
-			}
+	history := make(map[[16]byte]*topicHistory, len(c.Topics))
+	for name, t := range c.Topics {
+		if history[t.ID] = w.history[t.ID]; history[t.ID] == nil {
+			history[t.ID] = new(topicHistory)
+		}
+		if wanted[name] {
+			history[t.ID].accessAt = time.Time{}
 		}
 	}
-	return nil
+	w.history = history
+	return c, wanted, w.describeAccess(ctx, c)
 }
 
-func (w *Watcher) askFor(ctx context.Context, c *catalog.Catalog, missing []string) error {
+func (w *Watcher) askForMissing(ctx context.Context, c *catalog.Catalog, wanted map[string]bool) error {
+	var missing []string
+	for name := range wanted {
+		// Created on first use, the dead-letter topic would have the wrong retention.
+		if c.Topics[name] == nil && name != w.Rules.DeadLetterTopic {
+			missing = append(missing, name)
+		}
+	}
 	if len(missing) == 0 {
 		return nil
 	}
@@ -167,61 +199,50 @@ func (w *Watcher) askFor(ctx context.Context, c *catalog.Catalog, missing []stri
 		case errors.Is(err, kerr.TopicAuthorizationFailed):
 			c.Forbidden[*t.Topic] = true
 		case err == nil && len(t.Partitions) > 0:
-			c.Topics[*t.Topic] = catalog.NewTopic(t)
+			c.Topics[*t.Topic] = NewTopic(t)
 		}
 	}
 	return nil
 }
 
-// Metadata asks for some topics. With create, the broker may create them.
-func Metadata(ctx context.Context, client *kgo.Client, topics []string, create bool) (*kmsg.MetadataResponse, error) {
-	request := kmsg.NewPtrMetadataRequest()
-	request.AllowAutoTopicCreation, request.IncludeTopicAuthorizedOperations = create, true
-	for _, name := range topics {
-		request.Topics = append(request.Topics, kmsg.MetadataRequestTopic{Topic: &name})
-	}
-	return request.RequestWith(ctx, client)
-}
-
-func (w *Watcher) describe(ctx context.Context, c *catalog.Catalog) error {
-	if len(c.Topics) == 0 {
-		return nil
-	}
-	request := kmsg.NewPtrDescribeConfigsRequest()
+// describeAccess fills in the permissions, and asks only for those that are out
+// of date. A revoked one shows as a refused write, but nothing shows a new
+// grant, so a missing one is asked for sooner.
+func (w *Watcher) describeAccess(ctx context.Context, c *catalog.Catalog) error {
+	const grantedFor, deniedFor = 10 * time.Minute, 15 * time.Second
+	var stale []string
 	for name, t := range c.Topics {
-		t.ConfigErr = kerr.UnknownTopicOrPartition // until it is answered for
-		request.Resources = append(request.Resources, kmsg.DescribeConfigsRequestResource{
-			ResourceType: kmsg.ConfigResourceTypeTopic, ResourceName: name, ConfigNames: catalog.ConfigNames,
-		})
+		h := w.history[t.ID]
+		denied := h.access.Lacks(kmsg.ACLOperationWrite) || t.State != catalog.Plain && h.access.Lacks(kmsg.ACLOperationRead)
+		if age := time.Since(h.accessAt); age > grantedFor || denied && age > deniedFor {
+			stale = append(stale, name)
+		}
 	}
-	response, err := request.RequestWith(ctx, w.Client)
+	answers, err := DescribeAccess(ctx, w.Client, stale...)
 	if err != nil {
 		return err
 	}
-	for _, resource := range response.Resources {
-		t := c.Topics[resource.ResourceName]
-		t.ConfigErr = kerr.ErrorForCode(resource.ErrorCode)
-		for _, setting := range resource.Configs {
-			if setting.Value != nil {
-				t.Set(setting.Name, *setting.Value)
-			}
+	for name, t := range c.Topics {
+		h := w.history[t.ID]
+		// The broker that was asked may not have heard of a new topic yet.
+		if access := answers[name]; len(access.Partitions) > 0 || access.Hidden() {
+			h.access, h.accessAt = access, time.Now()
+		}
+		if h.access.Topic != nil {
+			t.MayRead, t.MayWrite = !h.access.Lacks(kmsg.ACLOperationRead), !h.access.Lacks(kmsg.ACLOperationWrite)
 		}
 	}
 	return nil
 }
 
-func (w *Watcher) createDeadLetterTopic(ctx context.Context) error {
-	const brokersDefault = -1
-	_, err := kadm.NewClient(w.Client).CreateTopic(ctx, brokersDefault, brokersDefault, map[string]*string{
-		"cleanup.policy": new("delete"), "retention.ms": new("-1"), "retention.bytes": new("-1"),
-		// A dead letter is larger than its record, and must never be refused.
-		"max.message.bytes": new(fmt.Sprint(32 << 20)),
-	}, w.DeadLetterTopic)
-	if err == nil {
-		w.Logger.Info("created the dead-letter topic", "topic", w.DeadLetterTopic)
+// warnOfUnmatched logs each once. It raises no problem, since a setting may well
+// come before its topic.
+func (w *Watcher) warnOfUnmatched(c *catalog.Catalog) {
+	unmatched := w.Rules.Unmatched(c)
+	for _, setting := range unmatched {
+		if !slices.Contains(w.unmatched, setting) {
+			w.Logger.Warn(setting.Detail, "topic", setting.Topic)
+		}
 	}
-	if errors.Is(err, kerr.TopicAlreadyExists) {
-		return nil
-	}
-	return err
+	w.unmatched = unmatched
 }
