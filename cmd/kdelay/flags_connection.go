@@ -15,7 +15,7 @@ func connectionFlags() []cli.Flag {
 	const category = "Connection"
 	return []cli.Flag{
 		&cli.StringSliceFlag{Category: category, Name: "brokers", Aliases: []string{"b"}, Value: []string{"localhost:9092"}, Usage: "`HOST:PORT` of one or more brokers, with commas between"},
-		&cli.BoolFlag{Category: category, Name: "tls", Usage: "use TLS; any other --tls flag implies it"},
+		&cli.BoolFlag{Category: category, Name: "tls", Usage: "use TLS; any other --tls flag implies it, as do PLAIN and OAUTHBEARER off loopback unless --tls=false is given"},
 		&cli.StringFlag{Category: category, Name: "tls-ca", TakesFile: true, Usage: "PEM `FILE` of the authorities to trust, in place of the system's"},
 		&cli.StringFlag{Category: category, Name: "tls-cert", TakesFile: true, Usage: "PEM `FILE` of the client certificate, for mutual TLS"},
 		&cli.StringFlag{Category: category, Name: "tls-key", TakesFile: true, Usage: "PEM `FILE` of the client certificate's key"},
@@ -38,7 +38,8 @@ func connection(cmd *cli.Command) (*connect.Config, error) {
 		return nil, err
 	}
 	return &connect.Config{
-		Brokers: cmd.StringSlice("brokers"),
+		Brokers:   cmd.StringSlice("brokers"),
+		Cleartext: cmd.IsSet("tls") && !cmd.Bool("tls"),
 		TLS: connect.TLS{
 			Enabled:    cmd.Bool("tls"),
 			CAFile:     cmd.String("tls-ca"),

@@ -26,6 +26,9 @@ type Config struct {
 	Brokers []string
 	TLS     TLS
 	SASL    SASL
+	// Cleartext lets PLAIN and OAUTHBEARER send their secret without TLS. By
+	// default they turn TLS on, unless every broker is on loopback.
+	Cleartext bool
 }
 
 // Options checks the settings, reads each file once to fail early, and returns
@@ -36,11 +39,14 @@ func (c *Config) Options() ([]kgo.Opt, error) {
 		return nil, err
 	}
 	options := []kgo.Opt{kgo.SeedBrokers(seeds...), kgo.ClientID("kdelay")}
-	if c.TLS.on() {
+	if c.TLS.on() || c.impliesTLS(seeds) {
 		if _, err := c.TLS.load(); err != nil {
 			return nil, err
 		}
 		options = append(options, kgo.Dialer(c.TLS.dial))
+	} else if c.exposesSecret() {
+		dialer := net.Dialer{Timeout: dialTimeout, Control: stayOnLoopback}
+		options = append(options, kgo.Dialer(dialer.DialContext))
 	}
 	mechanism, err := c.SASL.mechanism(c.TLS)
 	if err != nil {
@@ -55,8 +61,9 @@ func (c *Config) Options() ([]kgo.Opt, error) {
 // seeds returns each broker once, as HOST:PORT.
 func (c *Config) seeds() ([]string, error) {
 	var seeds []string
-	for _, written := range strings.Fields(strings.ReplaceAll(strings.Join(c.Brokers, ","), ",", " ")) {
-		seed, err := c.seed(written)
+	brokers := strings.Fields(strings.ReplaceAll(strings.Join(c.Brokers, ","), ",", " "))
+	for _, written := range brokers {
+		seed, err := parseSeed(written)
 		if err != nil {
 			return nil, err
 		}
@@ -67,18 +74,20 @@ func (c *Config) seeds() ([]string, error) {
 	if len(seeds) == 0 {
 		return nil, errors.New("--brokers is empty; name a broker, as in localhost:9092")
 	}
+	for _, written := range brokers {
+		if strings.Contains(strings.ToUpper(written), "SSL://") && !c.TLS.on() && !c.impliesTLS(seeds) {
+			return nil, fmt.Errorf("--brokers %q names a TLS listener; add --tls", written)
+		}
+	}
 	return seeds, nil
 }
 
-func (c *Config) seed(written string) (string, error) {
+func parseSeed(written string) (string, error) {
 	if strings.Contains(written, "@") {
 		return "", errors.New("--brokers takes no credentials; use --sasl-username and --sasl-password-file")
 	}
 	address := written
-	if protocol, rest, found := strings.Cut(written, "://"); found {
-		if strings.HasSuffix(strings.ToUpper(protocol), "SSL") && !c.TLS.on() {
-			return "", fmt.Errorf("--brokers %q names a TLS listener; add --tls", written)
-		}
+	if _, rest, found := strings.Cut(written, "://"); found {
 		address = strings.TrimSuffix(rest, "/")
 	}
 	if bare := strings.Trim(address, "[]"); !strings.Contains(address, ":") || net.ParseIP(bare) != nil {

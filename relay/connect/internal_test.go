@@ -36,3 +36,24 @@ func TestATokenServesUntilItExpiresWhileTheIssuerIsDown(t *testing.T) {
 		t.Errorf("once it has expired: got %q, want an error", token)
 	}
 }
+
+func TestWhichSettingsImplyTLS(t *testing.T) {
+	for _, test := range []struct {
+		mechanism, brokers string
+		cleartext, want    bool
+	}{
+		{"PLAIN", "kafka.test", false, true},
+		{"oauthbearer", "SASL_SSL://kafka.test", false, true},
+		{"PLAIN", "localhost,kafka.test", false, true},
+		{"PLAIN", "localhost.kafka.test", false, true},
+		{"PLAIN", "kafka.test", true, false},
+		{"PLAIN", "LocalHost,127.0.0.2:1,::1", false, false},
+		{"SCRAM-SHA-512", "kafka.test", false, false},
+		{"", "kafka.test", false, false},
+	} {
+		config := Config{Brokers: []string{test.brokers}, SASL: SASL{Mechanism: test.mechanism}, Cleartext: test.cleartext}
+		if seeds, err := config.seeds(); err != nil || config.impliesTLS(seeds) != test.want {
+			t.Errorf("%+v: got the opposite, or %v", test, err)
+		}
+	}
+}

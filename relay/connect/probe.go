@@ -2,6 +2,7 @@ package connect
 
 import (
 	"context"
+	"crypto/tls"
 	"errors"
 	"net"
 	"slices"
@@ -28,7 +29,7 @@ func (c *Config) Probe(ctx context.Context) error {
 	}
 	advertised, failed := askAny(ctx, options, seeds)
 	if failed != nil {
-		return c.explainFailure(failed)
+		return c.explainFailure(failed, seeds)
 	}
 	if len(advertised) == 0 {
 		return nil
@@ -41,7 +42,7 @@ func (c *Config) Probe(ctx context.Context) error {
 		return explain(failed.err, "Kafka answers, but sends clients to %s, which cannot be reached from here (%s); mend the broker's advertised.listeners",
 			failed.address, reason(failed.err))
 	default:
-		return c.explainFailure(failed)
+		return c.explainFailure(failed, seeds)
 	}
 }
 
@@ -60,10 +61,12 @@ func (f *failure) unreachable() bool {
 
 // explainFailure improves on [Describe] by knowing the settings. A broker often
 // just hangs up on a client that it dislikes.
-func (c *Config) explainFailure(f *failure) error {
+func (c *Config) explainFailure(f *failure, seeds []string) error {
 	switch {
 	case f.unreachable():
 		return explain(f.err, "cannot reach Kafka at %s: %s; check --brokers, and that the broker is running", f.address, reason(f.err))
+	case c.impliesTLS(seeds) && (hungUp(f.err) || errors.As(f.err, new(tls.RecordHeaderError))):
+		return explain(f.err, "the broker at %s hung up or does not speak TLS, which --sasl-mechanism %s implies; name its TLS port and check the password, or add --tls=false to send the secret in the clear", f.address, c.SASL.Mechanism)
 	case !hungUp(f.err):
 		return explain(f.err, "%s", Describe(f.err))
 	case c.SASL.Mechanism != "":

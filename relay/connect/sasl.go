@@ -70,17 +70,25 @@ func (s SASL) mechanism(trust TLS) (sasl.Mechanism, error) {
 	}
 }
 
+// name returns the mechanism's proper name, or "" for none.
+func (s SASL) name() (string, error) {
+	if s.Mechanism == "" {
+		return "", nil
+	}
+	bare := strings.NewReplacer("-", "", "_", "").Replace
+	i := slices.IndexFunc(Mechanisms, func(m string) bool { return strings.EqualFold(bare(m), bare(s.Mechanism)) })
+	if i < 0 {
+		return "", fmt.Errorf("--sasl-mechanism cannot be %q; choose from %s", s.Mechanism, strings.Join(Mechanisms, ", "))
+	}
+	return Mechanisms[i], nil
+}
+
 // validate returns the mechanism's proper name. A setting that the mechanism
 // would ignore is an error, since its author believes that it has an effect.
 func (s SASL) validate() (string, error) {
-	name, choices := "", strings.Join(Mechanisms, ", ")
-	if s.Mechanism != "" {
-		bare := strings.NewReplacer("-", "", "_", "").Replace
-		i := slices.IndexFunc(Mechanisms, func(m string) bool { return strings.EqualFold(bare(m), bare(s.Mechanism)) })
-		if i < 0 {
-			return "", fmt.Errorf("--sasl-mechanism cannot be %q; choose from %s", s.Mechanism, choices)
-		}
-		name = Mechanisms[i]
+	name, err := s.name()
+	if err != nil {
+		return "", err
 	}
 	hasPassword := s.Password != "" || s.PasswordFile != ""
 	hasCredentials := hasPassword || s.Username != ""
@@ -90,7 +98,7 @@ func (s SASL) validate() (string, error) {
 	case name != AWSMSKIAM && s.InstanceRole:
 		return "", errors.New("--sasl-aws-instance-role needs --sasl-mechanism AWS_MSK_IAM")
 	case name == "" && hasCredentials:
-		return "", fmt.Errorf("a user name or password needs --sasl-mechanism; choose from %s", choices)
+		return "", fmt.Errorf("a user name or password needs --sasl-mechanism; choose from %s", strings.Join(Mechanisms, ", "))
 	case name == AWSMSKIAM && hasCredentials:
 		return "", errors.New("AWS_MSK_IAM takes no user name or password; it finds credentials as the AWS command line does")
 	case name == "" || name == AWSMSKIAM:
@@ -102,7 +110,7 @@ func (s SASL) validate() (string, error) {
 	case s.Password != "" && s.PasswordFile != "":
 		return "", errors.New("--sasl-password and --sasl-password-file are both set; keep one")
 	}
-	_, err := s.password()
+	_, err = s.password()
 	return name, err
 }
 

@@ -1,10 +1,12 @@
 package connect_test
 
 import (
+	"net"
 	"strings"
 	"testing"
 
 	"github.com/twmb/franz-go/pkg/kfake"
+	"github.com/twmb/franz-go/pkg/kmsg"
 
 	"example.com/kdelay/relay/connect"
 )
@@ -57,5 +59,23 @@ func TestContradictorySASLSettings(t *testing.T) {
 	} {
 		_, err := (&connect.Config{Brokers: []string{"localhost"}, SASL: settings}).Options()
 		expectSentence(t, err, want)
+	}
+}
+
+func TestAPasswordInTheClearStaysOnLoopback(t *testing.T) {
+	broker := startBroker(t, kfake.EnableSASL(), kfake.Superuser(connect.Plain, "relay", secret))
+	seed := must(net.ResolveTCPAddr("tcp", broker.ListenAddrs()[0]))
+	broker.ControlKey(kmsg.Metadata.Int16(), func(request kmsg.Request) (kmsg.Response, error, bool) {
+		broker.KeepControl()
+		response := request.ResponseKind().(*kmsg.MetadataResponse)
+		// This address is not loopback, yet leads to the same listener.
+		response.Brokers = []kmsg.MetadataResponseBroker{{Host: "0.0.0.0", Port: int32(seed.Port)}}
+		return response, nil, true
+	})
+	config := connect.Config{Brokers: []string{seed.String()}, SASL: connect.SASL{Mechanism: connect.Plain, Username: "relay", Password: secret}}
+	expectSentence(t, config.Probe(t.Context()), "not on loopback")
+	config.Cleartext = true
+	if err := config.Probe(t.Context()); err != nil {
+		t.Error(err)
 	}
 }
