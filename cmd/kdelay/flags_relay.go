@@ -1,6 +1,7 @@
 package main
 
 import (
+	"errors"
 	"fmt"
 	"log/slog"
 	"strconv"
@@ -63,6 +64,9 @@ func delayFlag(name string, value time.Duration, usage string) cli.Flag {
 func relayConfig(cmd *cli.Command) (relay.Config, error) {
 	config := relay.DefaultConfig()
 	config.Logger = slog.New(slog.DiscardHandler)
+	if cmd.Count("prefix") > 1 {
+		return config, errors.New("--prefix is given twice, but one relay serves one prefix; keep one, and give the other prefix a relay of its own, with another --group")
+	}
 	setText(cmd, "group", &config.Group)
 	setText(cmd, "data-dir", &config.DataDir)
 	setText(cmd, "prefix", &config.Prefix)

@@ -8,14 +8,10 @@ import (
 	"fmt"
 	"os"
 	"os/signal"
-	"runtime/debug"
 	"syscall"
 
 	"github.com/urfave/cli/v3"
 )
-
-// release is set by the linker in release builds.
-var release string
 
 func main() {
 	ctx, stop := signal.NotifyContext(context.Background(), os.Interrupt, syscall.SIGTERM)
@@ -72,11 +68,4 @@ func rootCommand() *cli.Command {
 		command.HideHelpCommand = true // or "help" could be no topic and no value
 	}
 	return root
-}
-
-func version() string {
-	if build, ok := debug.ReadBuildInfo(); ok && release == "" {
-		return build.Main.Version
-	}
-	return release
 }

@@ -7,6 +7,8 @@ import (
 	"log/slog"
 	"net"
 	"net/http"
+	"os"
+	"os/signal"
 	"slices"
 	"strings"
 	"syscall"
@@ -58,6 +60,7 @@ func run(ctx context.Context, cmd *cli.Command) error {
 	if err != nil {
 		return err
 	}
+	ignoreHangups(logger)
 	address, err := httpAddress(cmd)
 	if err != nil {
 		return err
@@ -75,6 +78,17 @@ func run(ctx context.Context, cmd *cli.Command) error {
 	}
 	keepHeadroom()
 	return serve(ctx, config, listener, cmd.Bool("pprof"))
+}
+
+// ignoreHangups keeps a closed terminal, or a log rotator's signal, from ending the relay.
+func ignoreHangups(logger *slog.Logger) {
+	hangups := make(chan os.Signal, 1)
+	signal.Notify(hangups, syscall.SIGHUP)
+	go func() {
+		for range hangups {
+			logger.Warn("ignored SIGHUP; settings are read only at the start, and SIGTERM stops the relay")
+		}
+	}()
 }
 
 // serve runs a relay, and its page on listener unless that is nil, until ctx
