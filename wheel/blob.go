@@ -4,7 +4,6 @@ import (
 	"encoding/binary"
 	"fmt"
 	"hash/crc32"
-	"slices"
 )
 
 // stage is how far a blob has come on its way to the disk.
@@ -68,7 +67,7 @@ func (s *Store) collect() {
 	s.fail(err)
 	for len(s.inFlight) > 0 && s.inFlight[0].number <= applied {
 		f := s.inFlight[0]
-		s.inFlight = slices.Delete(s.inFlight, 0, 1)
+		s.inFlight[0], s.inFlight = flight{}, s.inFlight[1:]
 		s.backlogBytes -= f.bytes
 		for _, b := range f.blobs {
 			if b.stage == writing {

@@ -81,6 +81,19 @@ func (s *Store) Set(key IndexKey, value []byte) {
 // IndexLen returns at least the number of keys, and at most a few times that.
 func (s *Store) IndexLen() int { return len(s.index.at) + countOf(s.index.runs) }
 
+// neededBytes is what the index may yet write without another Set: the journal, and
+// a copy of everything, since a compaction frees its inputs only at its end.
+func (x *index) neededBytes() int {
+	bytes := 2 * len(x.journal)
+	for _, r := range x.runs {
+		bytes += r.bytes + len(r.filter)
+	}
+	for _, c := range x.compactions {
+		bytes -= c.output.bytes
+	}
+	return bytes
+}
+
 // SweepIndex has [Store.Upkeep] delete the values that useless picks. It does
 // nothing while an earlier sweep is under way.
 func (s *Store) SweepIndex(useless func(value []byte) bool) {

@@ -30,7 +30,14 @@ func (s *Store) WantsSave(now int64) bool {
 	rested := now < s.savedAt || now >= s.savedAt+int64(restMs)
 	// Space comes back only with a save, and a crash loses what was written since.
 	const leastTurnover, turnoverPerByte = 128 << 20, 64
-	return s.preparedID != 0 || s.changed && (rested || s.spentBytes+s.writtenBytes > max(leastTurnover, turnoverPerByte*s.savedBytes))
+	return s.preparedID != 0 || s.mustFree() || s.changed && (rested || s.spentBytes+s.writtenBytes > max(leastTurnover, turnoverPerByte*s.savedBytes))
+}
+
+// mustFree reports that room is short, and that a save would give a fair amount back.
+func (s *Store) mustFree() bool { return s.outweighsRoom(s.spentBytes) }
+
+func (s *Store) outweighsRoom(bytes int) bool {
+	return bytes >= max(4*s.limits.ChunkBytes, s.savedBytes) && int64(bytes) >= s.Room()
 }
 
 // PrepareSave writes a little of what was in memory at its first call since the
@@ -70,25 +77,21 @@ func (s *Store) Save(state []byte, now int64) {
 	}
 	s.flushJournal()
 	s.saveChunks(slices.Clone(s.held), now)
-	write := &Write{Delete: s.spent, DeleteBytes: s.spentBytes + s.savedBytes}
+	write := &Write{Delete: s.spent}
 
 	out := binary.AppendUvarint(nil, manifestVersion)
 	out = appendInts(out, int64(s.lastID), int64(len(s.wheels)), int64(len(s.index.runs)))
 	for _, w := range s.wheels {
 		out = w.appendTo(out)
-		write.KeptBytes += w.bytes
 	}
 	for _, r := range s.index.runs {
 		out = r.appendTo(out)
-		for _, b := range r.blocks {
-			write.KeptBytes += int64(b.size)
-		}
 	}
 	out = appendBytes(out, state)
-	write.KeptBytes += int64(len(out))
 	write.Put = []Blob{{ID: manifestID, Value: withChecksum(out)}}
 	s.submit(write)
 
+	s.freeingBytes = s.spentBytes
 	s.spent, s.spentBytes, s.writtenBytes, s.preparedID = nil, 0, 0, 0
 	s.changed, s.saving, s.savedAt, s.savedBytes = false, true, now, len(out)
 }
@@ -219,6 +222,7 @@ func (s *Store) readRun(in *reader) {
 		r.blocks = append(r.blocks, &block{
 			blob: in.blob(), first: IndexKey{uint64(in.int()), uint64(in.int())}, buckets: int(in.int()), bucketShift: int(in.int()),
 		})
+		r.bytes += r.blocks[len(r.blocks)-1].size
 	}
 	s.index.runs = append(s.index.runs, r)
 }

@@ -9,6 +9,7 @@ import (
 // run is a sorted part of the index. It never changes.
 type run struct {
 	count  int
+	bytes  int // of the blocks
 	blocks []*block
 	filter filter // is also kept in filterBlob
 	// filterBlob has no id until the run is finished.
@@ -134,6 +135,7 @@ func (s *Store) writeBlock(r *runBuilder) {
 	}
 	b.blob = s.newBlob(append(data, r.entries...))
 	s.submit(&Write{}, &b.blob)
+	r.bytes += b.size
 	r.blocks, r.entries, r.waiting = append(r.blocks, b), r.entries[:0], 0
 }
 

@@ -57,12 +57,8 @@ type Backend interface {
 type Write struct {
 	Put    []Blob
 	Delete []uint64
-	// DeleteBytes is about how much the deleted and the overwritten blobs held.
-	DeleteBytes int
 	// Warm names blobs that are about to be viewed, which should then be quick.
 	Warm []uint64
-	// KeptBytes, unless 0, is about how much all blobs hold after this write.
-	KeptBytes int64
 }
 
 // Blob is a chunk, a part of the index, or the manifest.
@@ -100,9 +96,10 @@ type Store struct {
 	changed                  bool
 	preparedID               uint64 // the last chunk that PrepareSave is to write
 
-	saving     bool
-	savedAt    int64
-	savedBytes int // of the manifest
+	saving       bool
+	freeingBytes int // what the last save deletes
+	savedAt      int64
+	savedBytes   int // of the manifest
 
 	sorter      sorter
 	spareWindow []byte
@@ -139,10 +136,14 @@ func (s *Store) addWheel(id uint64, live func(id int64) bool) *Wheel {
 func (s *Store) Full() bool { return s.backlogged() || len(s.index.runs) > mostRuns }
 
 // Room returns about how many more bytes the store can take: the backend's room,
-// less what is in memory on its way there. It does no I/O, and can be negative.
+// less what is in memory on its way there, and less what compacting the index needs.
+// It does no I/O, and can be negative; the backend says how far that is safe.
+//
+// Items that have left give their room back with the save after the last of their
+// chunk. When room is short, [Store.WantsSave] asks for that save early.
 func (s *Store) Room() int64 {
 	s.collect()
-	return s.backend.Room() - int64(s.heldBytes+s.backlogBytes+len(s.index.journal))
+	return s.backend.Room() - int64(s.heldBytes+s.backlogBytes+s.index.neededBytes())
 }
 
 func (s *Store) backlogged() bool {

@@ -314,3 +314,32 @@ func TestAWriteThatDoesNotFitWaitsForRoom(t *testing.T) {
 		t.Errorf("a larger volume left a room of %d, and the save waits: %t", store.Room(), store.Saving())
 	}
 }
+
+// A write that waited would keep out the save that frees the space for it.
+func TestUpkeepOnAFullStoreNeverRunsOutOfSpace(t *testing.T) {
+	const laterMs = epochMs + 30*86_400_000
+	backend := wheeltest.NewMemory()
+	backend.Capacity = 4 << 20
+	store, _ := openStore(t, backend, smallLimits())
+	w := store.NewWheel(func(id int64) bool { return id%2 == 0 })
+	keepUp := func(now int64) {
+		for busy := true; busy; busy = store.Upkeep(now) || store.WantsSave(epochMs) {
+			if store.WantsSave(epochMs) { // time stands still, so this is for room
+				store.Save(nil, epochMs)
+			}
+			if backend.Starved() {
+				t.Fatalf("a write waits, with a room of %d", store.Room())
+			}
+		}
+	}
+	for id := int64(0); store.Room() > 0; id++ {
+		w.Add(itemDue(laterMs+id*997%600_000, id, 50), epochMs)
+		store.Set(keyNumber(uint64(id)), make([]byte, 30))
+		keepUp(epochMs)
+	}
+	held := w.Len()
+	store.SweepIndex(isOdd) // which writes the whole index again
+	if keepUp(laterMs); w.Len() != (held+1)/2 || store.Room() < backend.Capacity/16 {
+		t.Errorf("the cascade left %d of %d items, and a room of %d", w.Len(), held, store.Room())
+	}
+}

@@ -5,8 +5,11 @@ import "math"
 // Upkeep does one small step of cascading, tidying and compacting the index, and
 // reports whether there was any to do. Call it until there is none, and again
 // about every second.
+//
+// All of that writes new blobs before a save frees the old ones. So when room is
+// short it stops until the save that [Store.WantsSave] asks for.
 func (s *Store) Upkeep(now int64) (busy bool) {
-	if s.AwaitsDisk() || s.err != nil {
+	if s.AwaitsDisk() || s.mustFree() || s.err != nil {
 		return false
 	}
 	busy, s.hurried = s.compact(), false
@@ -30,11 +33,11 @@ func (s *Store) Upkeep(now int64) (busy bool) {
 // AwaitsDisk reports that upkeep can go on only when the backend has caught up.
 func (s *Store) AwaitsDisk() bool {
 	applied, _ := s.backend.Applied()
-	return s.backlogged() || applied < s.warmedBy
+	return s.backlogged() || applied < s.warmedBy || s.saving && s.outweighsRoom(s.spentBytes+s.freeingBytes)
 }
 
 // Pressed reports that upkeep has fallen behind, and should not be put off.
-func (s *Store) Pressed() bool { return s.hurried || s.Full() }
+func (s *Store) Pressed() bool { return s.hurried || s.Full() || s.mustFree() }
 
 // cascade files some chunks of a near slot again, at lower levels.
 func (w *Wheel) cascade(now int64) bool {

@@ -2,33 +2,47 @@ package disk
 
 import (
 	"errors"
-	"fmt"
 	"math"
 	"os"
 	"path/filepath"
-	"slices"
 	"time"
 
 	"github.com/dgraph-io/badger/v4"
 	"github.com/dgraph-io/badger/v4/options"
-
-	"example.com/kdelay/wheel"
 )
 
-// versioned is a Badger database that one goroutine writes. It numbers its own
+// database is a Badger database that one goroutine writes. It numbers its own
 // versions, which makes a read several times cheaper than Badger's oracle does.
-type versioned struct {
+type database struct {
+	guard
 	db      *badger.DB
 	version uint64
+
+	longestValue int
+	writtenBytes int64 // to the value log, since it was opened
+	hintedAt     int64 // writtenBytes at the last call of startWriteback
 }
 
-const memtableBytes = 1 << 20
+// entry sets a key, or deletes it if there is no value.
+type entry struct {
+	key, value []byte
+	meta       byte
+}
 
-func tuning(dir string) badger.Options {
-	return badger.DefaultOptions(dir).
-		WithLogger(nil).WithMetricsEnabled(false).WithDetectConflicts(false).
+const (
+	memtableBytes = 1 << 20
+	// entryBytes is more than the value log adds to a value: a header, the key, a checksum.
+	entryBytes = 64
+)
+
+func (d *database) options() badger.Options {
+	return badger.DefaultOptions(d.volume.dir).
+		WithLogger(&d.guard).WithMetricsEnabled(false).WithDetectConflicts(false).
 		WithCompression(options.None).WithBlockCacheSize(0).
-		WithValueThreshold(32).WithValueLogFileSize(logFileBytes).WithMemTableSize(memtableBytes).WithNumMemtables(2).
+		WithValueThreshold(32).WithValueLogFileSize(d.volume.logFileBytes()).WithMemTableSize(memtableBytes).
+		// A write would wait for ever behind this many memtables that cannot be flushed.
+		// Each commit waits for its flush, so they never pile up.
+		WithNumMemtables(64).
 		// Compactors wake twenty times a second, and write however full the volume
 		// is. [Disk] asks for each compaction itself.
 		WithNumCompactors(0).WithNumLevelZeroTables(1).WithNumLevelZeroTablesStall(math.MaxInt32).
@@ -38,16 +52,30 @@ func tuning(dir string) badger.Options {
 		WithChecksumVerificationMode(options.OnTableRead)
 }
 
-func openVersioned(dir string) (v versioned, err error) {
-	defer asDamage(&err)
-	if err := removeEmptyLogs(dir); err != nil {
-		return v, err
+func (d *database) open() (err error) {
+	defer catchPanics(&err)()
+	if err := removeEmptyLogs(d.volume.dir); err != nil {
+		return err
 	}
-	db, err := badger.OpenManaged(tuning(dir))
-	if err != nil {
-		return v, err
+	d.db, err = badger.OpenManaged(d.options())
+	d.internals = internalsOf(d.db)
+	if err == nil {
+		d.version = d.db.MaxVersion()
+	} else if d.db != nil {
+		d.internals.dropLogs()
+		d.internals.dropTables()
 	}
-	return versioned{db: db, version: db.MaxVersion()}, nil
+	return err
+}
+
+// close writes nothing if the store has failed.
+func (d *database) close() (err error) {
+	defer catchPanics(&err)()
+	if d.volume.err() != nil {
+		d.internals.dropLogs()
+	}
+	defer d.internals.dropTables()
+	return d.db.Close()
 }
 
 // removeEmptyLogs finishes what a crash cut short. A log file is empty for a moment
@@ -65,65 +93,127 @@ func removeEmptyLogs(dir string) error {
 	return err
 }
 
-// asDamage turns the panics with which Badger meets torn files into errors.
-func asDamage(err *error) {
-	if cause := recover(); cause != nil {
-		*err = fmt.Errorf("%w: %v", wheel.ErrDamaged, cause)
-	}
-}
+func (d *database) reader() *badger.Txn { return d.db.NewTransactionAt(math.MaxUint64, false) }
 
-func (v *versioned) reader() *badger.Txn { return v.db.NewTransactionAt(math.MaxUint64, false) }
-
-// write applies changes under a new version, in order but not atomically. Only
-// then may older versions go.
-func (v *versioned) write(changes func(*badger.WriteBatch) error) error {
-	v.version++
-	batch := v.db.NewWriteBatchAt(v.version)
-	if err := errors.Join(changes(batch), batch.Flush()); err != nil {
-		return err
-	}
-	v.db.SetDiscardTs(v.version)
-	return nil
-}
-
-func (v *versioned) newTables() int { return v.db.Levels()[0].NumTables }
-
-// crowded reports that the tree needs a compaction, whatever is dead.
-func (v *versioned) crowded() bool { return v.newTables() > 4 }
-
-// compact merges the whole tree into one level. DropPrefix would do it in one
-// call, but keeps readers out through several fsyncs.
-func (v *versioned) compact() error {
-	// Badger sees no need to compact a tree of one table, so a new tree takes two.
-	for range 2 {
-		if err := v.flushMemtable(); err != nil {
-			return err
-		}
-		if err := v.db.Flatten(1); err != nil || v.newTables() == 0 {
-			return err
-		}
-	}
-	return nil
-}
-
-// flushMemtable has no counterpart in Badger. It fills the memtable with deletions
-// of long keys that are never set, and the write after them starts the flush.
-func (v *versioned) flushMemtable() error {
-	filler, wanted := make([]byte, 32<<10), v.version+1
-	for _, count := range []int{memtableBytes/len(filler) + 1, 1} {
-		err := v.write(func(batch *badger.WriteBatch) (err error) {
-			for shorter := range count {
-				err = errors.Join(err, batch.Delete(filler[shorter:]))
+// write applies groups of entries under a new version, in order but not atomically.
+// Only then may older versions go. Badger never splits a commit between log files,
+// so each group gets its own.
+func (d *database) write(groups ...[]entry) error {
+	d.version++
+	for _, entries := range groups {
+		for len(entries) > 0 {
+			count, err := d.commit(entries)
+			if err != nil {
+				return err
 			}
-			return err
-		})
-		if err != nil {
-			return err
+			entries = entries[count:]
 		}
 	}
-	flushed := func(table badger.TableInfo) bool { return table.MaxVersion >= wanted }
-	for giveUp := time.Now().Add(5 * time.Second); !slices.ContainsFunc(v.db.Tables(), flushed) && time.Now().Before(giveUp); {
+	d.db.SetDiscardTs(d.version)
+	return nil
+}
+
+// commit writes as many entries as fit one transaction. Badger's own batches have
+// several under way, and one that follows a failed one ends the process.
+func (d *database) commit(entries []entry) (count int, err error) {
+	txn := d.db.NewTransactionAt(d.version, true)
+	defer txn.Discard()
+	d.logBytes = 0
+	for _, e := range entries {
+		if e.value == nil {
+			err = txn.Delete(e.key)
+		} else {
+			err = txn.SetEntry(badger.NewEntry(e.key, e.value).WithMeta(e.meta))
+		}
+		if errors.Is(err, badger.ErrTxnTooBig) && count > 0 {
+			break
+		} else if err != nil {
+			return 0, err
+		}
+		if count++; e.value != nil {
+			d.logBytes += len(e.value) + entryBytes
+			d.longestValue = max(d.longestValue, len(e.value))
+		}
+	}
+	if err := txn.CommitAt(d.version, nil); err != nil {
+		return 0, err
+	}
+	// Keep the newest log file nearly clean. When that is full, Badger syncs it, and
+	// meanwhile neither writes nor lets it be read.
+	if d.writtenBytes += int64(d.logBytes); d.writtenBytes-d.hintedAt >= d.volume.logFileBytes()/16 {
+		log, _ := d.internals.newestLog()
+		d.hintedAt = d.writtenBytes
+		startWriteback(log.Fd)
+	}
+	return count, d.awaitFlush()
+}
+
+func (d *database) awaitFlush() error {
+	for d.volume.err() == nil && d.internals.flushing() {
 		time.Sleep(time.Millisecond)
 	}
+	return d.volume.err()
+}
+
+func (d *database) newTables() int { return d.db.Levels()[0].NumTables }
+
+// needsCompaction reports that the tree has grown slow to read, whatever is dead.
+func (d *database) needsCompaction() bool { return d.newTables() > 4 }
+
+// compact merges the whole tree into one level. DropPrefix would do it in one
+// call, but keeps readers out through several fsyncs. It calls probe just before
+// Badger creates a table.
+func (d *database) compact(probe func() error) error {
+	// Badger sees no need to compact a tree of one table, so a new tree takes two.
+	for range 2 {
+		if err := d.flushMemtable(probe); err != nil {
+			return err
+		}
+		if err := probe(); err != nil {
+			return err
+		}
+		if err := d.db.Flatten(1); err != nil || d.newTables() == 0 {
+			return err
+		}
+	}
 	return nil
+}
+
+// filler is a key that is never set, and nor is any shorter run of zeros over 9 bytes.
+var filler = make([]byte, 32<<10)
+
+// flushMemtable has no counterpart in Badger. It fills the memtable with deletions
+// of long keys, and the write after them starts the flush.
+func (d *database) flushMemtable(probe func() error) error {
+	entries := make([]entry, memtableBytes/len(filler)+1)
+	for shorter := range entries {
+		entries[shorter].key = filler[shorter:]
+	}
+	if err := d.write(entries); err != nil {
+		return err
+	}
+	if err := probe(); err != nil {
+		return err
+	}
+	return d.write(entries[:1])
+}
+
+// rollLog starts a new log file, if the newest has at least so many bytes.
+func (d *database) rollLog(leastBytes int64) error {
+	if _, length := d.internals.newestLog(); int64(length) < leastBytes {
+		return nil
+	}
+	d.internals.endLog()
+	return d.write([]entry{{key: filler}})
+}
+
+// collect frees the log file with the most garbage, by writing the rest of it
+// again. It reports false if less than deadShare of that file is dead.
+func (d *database) collect(deadShare float64) (bool, error) {
+	d.logBytes = d.longestValue + memtableBytes/4 // Badger moves one value, or a transaction's worth
+	err := d.db.RunValueLogGC(deadShare)
+	if errors.Is(err, badger.ErrNoRewrite) {
+		return false, nil
+	}
+	return true, errors.Join(err, d.awaitFlush())
 }

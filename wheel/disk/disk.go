@@ -1,8 +1,14 @@
 // Package disk is the [wheel.Backend] on Badger, with all that works around Badger.
+//
+// A Disk fails for good, within about a second, when its volume turns read-only,
+// runs out of inodes or is filled by another program, or its directory is emptied.
+// The way on is to close it and open another. A Disk that has failed is closed
+// without a write, so its files are as after a crash.
 package disk
 
 import (
-	"cmp"
+	"errors"
+	"fmt"
 	"os"
 	"sync"
 	"sync/atomic"
@@ -11,72 +17,99 @@ import (
 	"example.com/kdelay/wheel"
 )
 
-// Disk is the [wheel.Backend] on Badger. One goroutine applies the writes, and between
-// them gives dead space back, so that a store's owner never waits for a write.
+const (
+	probeInterval = 500 * time.Millisecond
+	closeTimeout  = 5 * time.Second
+)
+
+// Disk is a [wheel.Backend]. One goroutine applies the writes, and between them
+// gives dead space back, so that a store's owner never waits for a write.
 type Disk struct {
-	dir, marker string
-	values      *values
+	volume *volume
+	blobs  *blobs
 
 	mu    sync.Mutex
 	queue []*wheel.Write
 
 	applied atomic.Uint64
-	failure atomic.Pointer[error]
-	starved atomic.Bool
 	room    atomic.Int64
+	starved atomic.Bool
 
-	wake, closing, closed chan struct{}
+	// For the writing goroutine alone.
+	freeBytes  int64 // of the volume
+	fileBytes  int64 // of the store
+	shareBytes int64 // the most that those two came to, since the last pause
+	measuredAt int64 // blobs.writtenBytes, when fileBytes was measured
+	collecting bool  // some log file may be worth collecting
+
+	wake, closing chan struct{}
+	closed        chan error
+}
+
+// Usage is how a store stands on its volume.
+type Usage struct {
+	Bytes, FreeBytes int64
+	// Starved means that writes are waiting for space.
+	Starved bool
 }
 
 // Open opens or creates the directory of a store. After any error but
-// [ErrNoSpace], the way on is to delete it.
+// [ErrNoSpace], the way on is to delete it. On a volume that does not work, it
+// fails before it starts Badger, and so can be tried any number of times.
 func Open(dir string) (*Disk, error) {
-	if err := os.MkdirAll(dir, 0o700); err != nil {
-		return nil, err
-	}
-	free, reserve, err := space(dir)
+	vol, err := openVolume(dir)
 	if err != nil {
 		return nil, err
 	}
-	if free < reserve/2 {
-		return nil, ErrNoSpace
+	d := &Disk{volume: vol, wake: make(chan struct{}, 1), closing: make(chan struct{}), closed: make(chan error, 1)}
+	if d.blobs, err = openBlobs(vol); err != nil {
+		return nil, vol.fail(err)
 	}
-	marker, err := markOpen(dir)
-	if err != nil {
-		return nil, err
-	}
-	d := &Disk{dir: dir, marker: marker, wake: make(chan struct{}, 1), closing: make(chan struct{}), closed: make(chan struct{})}
-	d.room.Store(roomOf(free, reserve))
-	if d.values, err = openValues(dir); err != nil {
-		return nil, err
+	d.measureFiles()
+	// An earlier process may have left garbage that Badger does not know of.
+	d.blobs.deletedBytes = max(0, d.fileBytes-d.blobs.liveBytes)
+	if err := d.probe(); err != nil {
+		return nil, d.shutDown()
 	}
 	go func() {
-		defer close(d.closed)
 		if err := d.run(); err != nil {
-			d.failure.Store(&err)
+			_ = vol.fail(err) // Applied reports it
 		}
+		<-d.closing
+		d.closed <- d.shutDown()
 	}()
 	return d, nil
 }
 
-// Close applies the writes that are queued, and closes the store. On a full
-// volume it leaves the files as a crash would, and holds them until the process ends.
+// Close applies the writes that are queued, and closes the store. It returns the
+// store's failure, if it has one. After five seconds it gives up waiting, and the
+// files are let go whenever the volume answers. No other call but [Disk.Usage] may
+// be under way.
 func (d *Disk) Close() error {
 	close(d.closing)
-	<-d.closed
-	if free, reserve, err := space(d.dir); err == nil && free < reserve/2 {
-		return ErrNoSpace
+	select {
+	case err := <-d.closed:
+		return err
+	case <-time.After(closeTimeout):
+		return d.volume.record(fmt.Errorf("the store in %s did not close within %v, as its volume is slow or hangs", d.volume.dir, closeTimeout))
 	}
-	if err := d.values.db.Close(); err != nil {
+}
+
+func (d *Disk) shutDown() error {
+	_, _ = d.volume.probe() // a failure is recorded, and keeps Badger from writing
+	if err := d.blobs.close(); err != nil {
+		return d.volume.fail(err)
+	}
+	if err := d.volume.err(); err != nil {
 		return err
 	}
-	return os.Remove(d.marker)
+	return os.Remove(d.volume.marker)
 }
 
 // Usage measures the store's files. It is safe for any goroutine.
 func (d *Disk) Usage() Usage {
-	free, _, _ := space(d.dir) // the writer reports a volume that has gone
-	return Usage{Bytes: allocated(d.dir), FreeBytes: free, Starved: d.starved.Load()}
+	stats, _ := statVolume(d.volume.dir) // Applied reports a volume that has gone
+	return Usage{Bytes: allocated(d.volume.dir), FreeBytes: stats.freeBytes, Starved: d.starved.Load()}
 }
 
 // Submit implements [wheel.Backend].
@@ -91,76 +124,69 @@ func (d *Disk) Submit(write *wheel.Write) {
 }
 
 // Applied implements [wheel.Backend].
-func (d *Disk) Applied() (uint64, error) {
-	if err := d.failure.Load(); err != nil {
-		return d.applied.Load(), *err
-	}
-	return d.applied.Load(), nil
-}
+func (d *Disk) Applied() (uint64, error) { return d.applied.Load(), d.volume.err() }
 
-// Room implements [wheel.Backend].
+// Room implements [wheel.Backend]. A deleted blob counts as room at once, since a
+// write that needs its space reclaims it first.
+//
+// An owner may go 4 MiB below zero, for as long as it likes, on a volume of 64 MiB
+// or more; and 32 MiB below from 1 GiB on. Much further down, a write waits for
+// space, and so does the save behind it that would free some.
 func (d *Disk) Room() int64 { return d.room.Load() }
 
-// roomOf leaves the reserve, and as much again for saves and for collection.
-func roomOf(free, reserve int64) int64 { return free - 2*reserve }
-
-// measure is [space], and keeps Room current.
-func (d *Disk) measure() (free, reserve int64, err error) {
-	if free, reserve, err = space(d.dir); err == nil {
-		d.room.Store(roomOf(free, reserve))
+// View implements [wheel.Backend].
+func (d *Disk) View(id uint64, read func([]byte) error) error {
+	// Collection can move a value between finding and reading it, which Badger
+	// reports as an empty value. Damage stays when it is read again.
+	var err error
+	for range 3 {
+		if failure := d.volume.err(); failure != nil {
+			return failure
+		}
+		if err = d.blobs.view(id, read); err == nil {
+			return nil
+		}
+		if errors.Is(err, errPanic) {
+			break // it may have left one of Badger's locks held
+		}
 	}
-	return free, reserve, err
+	return d.volume.fail(err)
 }
 
-// View implements [wheel.Backend].
-func (d *Disk) View(id uint64, read func([]byte) error) error { return d.values.view(id, read) }
-
-// Blobs implements [wheel.Backend]. It must come before any write.
-func (d *Disk) Blobs() ([]uint64, error) { return d.values.list() }
+// Blobs implements [wheel.Backend].
+func (d *Disk) Blobs() ([]uint64, error) { return d.blobs.list() }
 
 func (d *Disk) run() (err error) {
-	defer asDamage(&err)
-	// Learning of garbage costs a compaction of the whole tree, so it waits for
-	// garbage in proportion to the store. A lull lowers the bar, so that less of the
-	// work is left for a busy time.
-	const lull = 3 * time.Second
-	worth := func(lulled bool) bool {
-		garbage, kept := int64(d.values.garbageBytes), d.values.keptBytes
-		return garbage >= max(64<<20, kept/8) || lulled && garbage >= max(1<<20, kept/32)
-	}
-	var quiet <-chan time.Time
-	tick := time.NewTicker(500 * time.Millisecond)
-	defer tick.Stop()
-	for {
-		lulled, closing := false, false
+	defer catchPanics(&err)()
+	const idleTicks = int(3 * time.Second / probeInterval)
+	ticker := time.NewTicker(probeInterval)
+	defer ticker.Stop()
+	for ticks := 0; ; {
 		select {
 		case <-d.wake:
-		case <-tick.C:
-			if _, _, err := d.measure(); err != nil {
-				return err
-			}
-			continue
-		case <-quiet:
-			lulled = true
+			ticks = 0
+		case <-ticker.C:
+			ticks++
 		case <-d.closing:
-			closing = true
 		}
 		for busy := true; busy; {
+			closing := d.isClosing() // read first, so that the queue has all that came before
 			if err := d.applyQueue(); err != nil || closing {
 				return err
 			}
-			if busy, err = d.reclaim(worth(lulled), false); err != nil {
+			if busy, err = d.reclaim(ticks >= idleTicks); err != nil {
 				return err
 			}
-			select {
-			case <-d.closing:
-				closing, busy = true, true
-			default:
-			}
 		}
-		if quiet = nil; worth(true) {
-			quiet = time.After(lull)
-		}
+	}
+}
+
+func (d *Disk) isClosing() bool {
+	select {
+	case <-d.closing:
+		return true
+	default:
+		return false
 	}
 }
 
@@ -170,75 +196,34 @@ func (d *Disk) applyQueue() error {
 	d.queue = nil
 	d.mu.Unlock()
 	for i, write := range queue {
-		if err := d.awaitSpace(write); err != nil {
-			return err
-		}
 		if err := d.apply(write); err != nil {
 			return err
 		}
-		if _, _, err := d.measure(); err != nil {
-			return err
-		}
 		queue[i] = nil
+		d.updateRoom()
 		d.applied.Add(1)
 	}
 	return nil
 }
 
 func (d *Disk) apply(write *wheel.Write) error {
-	err := d.values.put(write.Put)
-	if err == nil && len(write.Delete) > 0 {
-		err = d.values.remove(write.Delete)
+	for rest := write.Put; len(rest) > 0; {
+		count, bytes := d.blobs.nextBatch(rest)
+		if err := d.awaitSpace(bytes); err != nil {
+			return err
+		}
+		if err := d.blobs.put(rest[:count]); err != nil {
+			return err
+		}
+		d.freeBytes, d.fileBytes, rest = d.freeBytes-bytes, d.fileBytes+bytes, rest[count:]
 	}
-	d.values.garbageBytes += write.DeleteBytes
+	if err := d.blobs.remove(write.Delete); err != nil {
+		return err
+	}
 	for _, id := range write.Warm {
-		d.values.warm(id)
-	}
-	d.values.keptBytes = cmp.Or(write.KeptBytes, d.values.keptBytes)
-	return err
-}
-
-// awaitSpace returns when the volume has room for write.
-func (d *Disk) awaitSpace(write *wheel.Write) error {
-	var need int64
-	for _, blob := range write.Put {
-		need += int64(len(blob.Value))
-	}
-	defer d.starved.Store(false)
-	for {
-		free, reserve, err := d.measure()
-		if err != nil || free >= need+reserve {
+		if err := d.blobs.warm(id); err != nil {
 			return err
 		}
-		busy, err := d.reclaim(d.values.garbageBytes > 0, true)
-		if err != nil {
-			return err
-		}
-		if !busy {
-			d.starved.Store(true)
-			select {
-			case <-time.After(250 * time.Millisecond):
-			case <-d.closing:
-				return ErrNoSpace
-			}
-		}
 	}
-}
-
-// reclaim takes one step to give space back, and reports whether it did. That
-// needs some space itself.
-func (d *Disk) reclaim(noteGarbage, pressed bool) (bool, error) {
-	var step func() error
-	switch {
-	case d.values.collecting:
-		step = func() error { return d.values.collect(pressed) }
-	case noteGarbage || d.values.crowded():
-		step = d.values.noteGarbage
-	default:
-		return false, nil
-	}
-	if free, reserve, err := d.measure(); err != nil || free < min(reserve, logFileBytes)+reserve/4 {
-		return false, err
-	}
-	return true, step()
+	return nil
 }

@@ -8,9 +8,6 @@ import (
 
 // startWriteback has the kernel begin to write a file out, and does not wait.
 // It is only a hint, so a failure does not matter.
-func startWriteback(path string) {
-	if file, err := os.Open(path); err == nil {
-		_ = unix.SyncFileRange(int(file.Fd()), 0, 0, unix.SYNC_FILE_RANGE_WRITE)
-		_ = file.Close()
-	}
+func startWriteback(file *os.File) {
+	_ = unix.SyncFileRange(int(file.Fd()), 0, 0, unix.SYNC_FILE_RANGE_WRITE)
 }

@@ -2,4 +2,6 @@
 
 package disk
 
-func startWriteback(string) {}
+import "os"
+
+func startWriteback(*os.File) {}
