@@ -1,6 +1,10 @@
 package wheel
 
-import "slices"
+import (
+	"cmp"
+	"math"
+	"slices"
+)
 
 // chunk is some of one slot's items, and a cursor over them.
 type chunk struct {
@@ -85,6 +89,36 @@ func (s *Store) advance(c *chunk, itemBytes int, rest []byte) {
 	if len(rest) < min(c.bytesLeft(), headEnd+longestHead) {
 		s.closeWindow(c)
 	}
+}
+
+// lowest returns the count chunks of the lowest ranks, in order, among those that
+// rankOf wants. It takes one pass, where sorting a large store's chunks would stall.
+func lowest(chunks []*chunk, count int, rankOf func(*chunk) (rank int64, wanted bool)) []*chunk {
+	type ranked struct {
+		rank int64
+		at   int
+	}
+	var best []ranked
+	below := int64(math.MaxInt64)
+	cut := func() {
+		slices.SortFunc(best, func(a, b ranked) int { return cmp.Compare(a.rank, b.rank) })
+		if len(best) > count {
+			best, below = best[:count], best[count-1].rank
+		}
+	}
+	for at, c := range chunks {
+		if rank, wanted := rankOf(c); wanted && rank < below {
+			if best = append(best, ranked{rank, at}); len(best) == 2*count {
+				cut()
+			}
+		}
+	}
+	cut()
+	found := make([]*chunk, len(best))
+	for i, r := range best {
+		found[i] = chunks[r.at]
+	}
+	return found
 }
 
 // merge is a heap of chunks by their head keys, for container/heap.

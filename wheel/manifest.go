@@ -41,7 +41,8 @@ func (s *Store) outweighsRoom(bytes int) bool {
 }
 
 // PrepareSave writes a little of what was in memory at its first call since the
-// last save, and reports whether there is more. It keeps [Store.Save] short.
+// last save, or lists a little of the store, and reports whether there is more. It
+// keeps [Store.Save] short.
 func (s *Store) PrepareSave(now int64) bool {
 	s.preparedID = cmp.Or(s.preparedID, s.lastID)
 	var chunks []*chunk
@@ -52,7 +53,24 @@ func (s *Store) PrepareSave(now int64) bool {
 		}
 	}
 	s.saveChunks(chunks, now)
-	return budget <= 0
+	return budget <= 0 || s.encodeSome()
+}
+
+// encodeSome goes on with one pass over all slots, and reports whether there is
+// more. Save encodes any that change behind it.
+func (s *Store) encodeSome() bool {
+	budget := s.limits.ChunkBytes
+	for ; s.encodingWheel < len(s.wheels); s.encodingWheel, s.encodingSlot = s.encodingWheel+1, 0 {
+		for slots := s.wheels[s.encodingWheel].slots; s.encodingSlot < len(slots); s.encodingSlot++ {
+			if budget <= 0 {
+				return true
+			}
+			slots[s.encodingSlot].encode()
+			size := len(slots[s.encodingSlot].encoded)
+			budget, s.encodedBytes = budget-size, s.encodedBytes+size
+		}
+	}
+	return false
 }
 
 func (s *Store) saveChunks(chunks []*chunk, now int64) {
@@ -79,7 +97,7 @@ func (s *Store) Save(state []byte, now int64) {
 	s.saveChunks(slices.Clone(s.held), now)
 	write := &Write{Delete: s.spent}
 
-	out := binary.AppendUvarint(nil, manifestVersion)
+	out := binary.AppendUvarint(make([]byte, 0, max(s.savedBytes, s.encodedBytes+len(state))*9/8), manifestVersion)
 	out = appendInts(out, int64(s.lastID), int64(len(s.wheels)), int64(len(s.index.runs)))
 	for _, w := range s.wheels {
 		out = w.appendTo(out)
@@ -93,6 +111,7 @@ func (s *Store) Save(state []byte, now int64) {
 
 	s.freeingBytes = s.spentBytes
 	s.spent, s.spentBytes, s.writtenBytes, s.preparedID = nil, 0, 0, 0
+	s.encodingWheel, s.encodingSlot, s.encodedBytes = 0, 0, 0
 	s.changed, s.saving, s.savedAt, s.savedBytes = false, true, now, len(out)
 }
 
@@ -107,14 +126,24 @@ func (r *run) appendTo(out []byte) []byte {
 func (w *Wheel) appendTo(out []byte) []byte {
 	out = appendInts(out, int64(w.id), w.deadBytes, int64(len(w.slots)))
 	for _, s := range w.slots {
-		out = appendInts(out, s.level, s.start, int64(len(s.chunks)))
-		out = appendInts(out, s.counts...)
-		for _, c := range s.chunks {
-			out = appendInts(out, int64(c.id), int64(c.size), c.head.Due-s.start, c.head.Rank, c.head.ID, c.lastDue-s.start,
-				c.lowID, int64(c.count), int64(c.cursor))
-		}
+		s.encode()
+		out = append(out, s.encoded...)
 	}
 	return out
+}
+
+// encode brings a slot's part of the manifest up to date.
+func (s *slot) encode() {
+	if len(s.encoded) > 0 {
+		return
+	}
+	out := appendInts(s.encoded, s.level, s.start, int64(len(s.chunks)))
+	out = appendInts(out, s.counts...)
+	for _, c := range s.chunks {
+		out = appendInts(out, int64(c.id), int64(c.size), c.head.Due-s.start, c.head.Rank, c.head.ID, c.lastDue-s.start,
+			c.lowID, int64(c.count), int64(c.cursor))
+	}
+	s.encoded = out
 }
 
 // Open returns the store as of the backend's last save, and the state that was

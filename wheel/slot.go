@@ -51,6 +51,8 @@ type slot struct {
 	// counts says how the items spread over the span, for forecasts. It has
 	// one part at level 0, and fanOut above.
 	counts []int64
+	// encoded is its part of the manifest, and is emptied by any change to it or its chunks.
+	encoded []byte
 }
 
 func newSlot(s span) *slot {
@@ -68,6 +70,7 @@ func (s *slot) count(due int64, n int) {
 		part = (due - s.start) >> (tickBits + levelBits*(s.level-1))
 	}
 	s.counts[part] += int64(n)
+	s.encoded = s.encoded[:0]
 }
 
 // removeAt takes an element out of an unordered list whose elements know their

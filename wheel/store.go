@@ -1,9 +1,7 @@
 package wheel
 
 import (
-	"cmp"
 	"errors"
-	"slices"
 	"sync"
 )
 
@@ -91,10 +89,12 @@ type Store struct {
 	inFlight     []flight
 
 	// Since the last save.
-	spent                    []uint64
-	spentBytes, writtenBytes int
-	changed                  bool
-	preparedID               uint64 // the last chunk that PrepareSave is to write
+	spent                       []uint64
+	spentBytes, writtenBytes    int
+	changed                     bool
+	preparedID                  uint64 // the last chunk that PrepareSave is to write
+	encodingWheel, encodingSlot int    // the next slot that it is to list
+	encodedBytes                int    // of the slots before that one
 
 	saving       bool
 	freeingBytes int // what the last save deletes
@@ -182,10 +182,10 @@ func (s *Store) relieve() {
 	if s.heldBytes <= s.limits.GatherBytes {
 		return
 	}
-	chunks := slices.Clone(s.held)
-	slices.SortFunc(chunks, func(a, b *chunk) int { return cmp.Compare(b.size, a.size) })
+	const mostChunks = 4096
+	chunks := lowest(s.held, mostChunks, func(c *chunk) (int64, bool) { return -int64(c.size), true })
 	count := 0
-	for excess := s.heldBytes - s.limits.GatherBytes*7/8; excess > 0; count++ {
+	for excess := s.heldBytes - s.limits.GatherBytes*7/8; excess > 0 && count < len(chunks); count++ {
 		excess -= chunks[count].heldBytes
 	}
 	s.writeChunks(chunks[:count]...)

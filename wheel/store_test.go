@@ -343,3 +343,32 @@ func TestUpkeepOnAFullStoreNeverRunsOutOfSpace(t *testing.T) {
 		t.Errorf("the cascade left %d of %d items, and a room of %d", w.Len(), held, store.Room())
 	}
 }
+
+func TestAScanAndATidyingOfTinyChunksGoInBoundedSteps(t *testing.T) {
+	const count, mostReads = 3000, 300
+	backend := &coldDisk{Memory: wheeltest.NewMemory()}
+	store, _ := openStore(t, backend, wheel.Limits{ChunkBytes: 256 << 10, BacklogBytes: 1 << 20}) // each item is written at once
+	w := store.NewWheel(everything)
+	for id := range int64(count) {
+		w.Add(itemDue(epochMs+centuryMs, id, 1), epochMs)
+	}
+	store.Save(nil, epochMs)
+	inSteps := func(step func() (more bool)) {
+		t.Helper()
+		for more := store.Err() == nil; more; {
+			before := backend.cold
+			if more = step(); backend.cold-before > mostReads {
+				t.Fatalf("a step read %d chunks", backend.cold-before)
+			}
+		}
+	}
+
+	scan, found := wheel.Scan{BelowID: count}, map[int64]bool{}
+	inSteps(func() bool {
+		return !w.Scan(&scan, 1<<20, func(item wheel.Item) bool { found[item.ID] = true; return true })
+	})
+	inSteps(func() bool { return store.Upkeep(epochMs) })
+	if len(found) != count || backend.cold != 2*count {
+		t.Errorf("the scan found %d of %d items, and the two read %d chunks", len(found), count, backend.cold)
+	}
+}

@@ -128,7 +128,7 @@ func (w *Wheel) tidy(now int64) bool {
 		if c.stage == gone {
 			continue
 		}
-		budget -= c.bytesLeft()
+		budget -= max(c.bytesLeft(), w.store.limits.stepBytes()/128) // each read can wait for the disk
 		if rest := w.store.remainder(c); w.store.isCrumb(c) || w.holdsDead(rest) {
 			w.refile(c, rest, now)
 		}

@@ -1,7 +1,6 @@
 package wheel
 
 import (
-	"cmp"
 	"container/heap"
 	"math"
 	"slices"
@@ -161,16 +160,14 @@ type Scan struct {
 
 // Scan shows visit the live items that scan asks for, in no particular order,
 // and leaves them in the wheel. It reports whether the search is over. It stops
-// sooner after reading maxBytes, or when visit returns false; the next call can
-// then show an item again. An item that moves between calls can be missed.
+// sooner after reading maxBytes or many small chunks, or when visit returns false;
+// the next call can then show an item again. An item that moves between calls can
+// be missed.
 func (w *Wheel) Scan(scan *Scan, maxBytes int, visit func(Item) bool) (over bool) {
-	var chunks []*chunk
-	for _, c := range w.merge {
-		if c.id > scan.searched && c.lowID < scan.BelowID && c.lastDue >= scan.DueFrom {
-			chunks = append(chunks, c)
-		}
-	}
-	slices.SortFunc(chunks, func(a, b *chunk) int { return cmp.Compare(a.id, b.id) })
+	const mostChunks = 256
+	chunks := lowest(w.merge, mostChunks, func(c *chunk) (int64, bool) {
+		return int64(c.id), c.id > scan.searched && c.lowID < scan.BelowID && c.lastDue >= scan.DueFrom
+	})
 	for _, c := range chunks {
 		if maxBytes <= 0 {
 			return false
@@ -186,7 +183,7 @@ func (w *Wheel) Scan(scan *Scan, maxBytes int, visit func(Item) bool) (over bool
 		}
 		scan.searched = c.id
 	}
-	return true
+	return len(chunks) < mostChunks
 }
 
 // Drop takes the wheel and all its items out of the store.
@@ -213,12 +210,13 @@ func (w *Wheel) slot(at span) *slot {
 
 func (s *slot) attach(c *chunk) {
 	c.slot, c.slotAt = s, len(s.chunks)
-	s.chunks = append(s.chunks, c)
+	s.chunks, s.encoded = append(s.chunks, c), s.encoded[:0]
 }
 
 func (w *Wheel) detach(c *chunk) {
 	s := c.slot
 	s.chunks = removeAt(s.chunks, c.slotAt, func(c *chunk) *int { return &c.slotAt })
+	s.encoded = s.encoded[:0]
 	if s.open == c {
 		s.open = nil
 	}
