@@ -3,6 +3,7 @@ package e2e_test
 import (
 	"bytes"
 	"errors"
+	"fmt"
 	"io/fs"
 	"net/http"
 	"os"
@@ -81,11 +82,9 @@ func (w *world) damageFiles(dir, suffix string, damage func([]byte) []byte) {
 
 func TestAFullDiskRaisesTheAlarmAndLosesNothing(t *testing.T) {
 	w := newWorld(t)
-	disk := w.smallDisk("400m")
 	orders := w.route("orders", 2)
 	ledger := w.ledgerWith(harness.LedgerOptions{DelayTopic: orders.delay, Target: orders.target, ValueBytes: 20_000})
-	relay := w.newRelay()
-	relay.DataDir = filepath.Join(disk, "data")
+	relay, disk := w.newRelayOnDisk("400m")
 	w.start(relay)
 	w.sendLoad(ledger, 100, month, 2*month)
 	w.awaitPending(relay, orders, 100)
@@ -106,11 +105,9 @@ func TestAFullDiskRaisesTheAlarmAndLosesNothing(t *testing.T) {
 
 func TestARelayStopsAndStartsOnAFullDisk(t *testing.T) {
 	w := newWorld(t)
-	disk := w.smallDisk("400m")
 	orders := w.route("orders", 1)
 	ledger := w.ledger(orders)
-	relay := w.newRelay()
-	relay.DataDir = filepath.Join(disk, "data")
+	relay, disk := w.newRelayOnDisk("400m")
 	w.start(relay)
 	w.sendLoad(ledger, 1000, month, 2*month)
 	w.awaitPending(relay, orders, 1000)
@@ -126,15 +123,25 @@ func TestARelayStopsAndStartsOnAFullDisk(t *testing.T) {
 	w.awaitPending(relay, orders, 1000)
 }
 
-// smallDisk mounts a file system of that size in memory, or skips the test.
-func (w *world) smallDisk(size string) string {
+// newRelayOnDisk prepares a relay whose data directory is on a file system of
+// that size in memory, or skips the test.
+func (w *world) newRelayOnDisk(size string, flags ...string) (relay *harness.Relay, disk string) {
 	w.Helper()
-	dir := w.TempDir()
-	if output, err := exec.Command("mount", "-t", "tmpfs", "-o", "size="+size, "tmpfs", dir).CombinedOutput(); err != nil {
-		w.Skipf("needs the right to mount a tmpfs: %v: %s", err, output)
+	disk = w.TempDir()
+	if err := mount("-t", "tmpfs", "-o", "size="+size, "tmpfs", disk); err != nil {
+		w.Skipf("needs the right to mount a tmpfs: %v", err)
 	}
-	w.Cleanup(func() { w.must(exec.Command("umount", dir).Run()) })
-	return dir
+	w.Cleanup(func() { w.must(exec.Command("umount", disk).Run()) })
+	relay = w.newRelay(flags...)
+	relay.DataDir = filepath.Join(disk, "data")
+	return relay, disk
+}
+
+func mount(args ...string) error {
+	if output, err := exec.Command("mount", args...).CombinedOutput(); err != nil {
+		return fmt.Errorf("%w: %s", err, output)
+	}
+	return nil
 }
 
 // fill writes to a new file until its disk is full.
