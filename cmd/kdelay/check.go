@@ -8,8 +8,8 @@ import (
 
 	"github.com/urfave/cli/v3"
 
+	"example.com/kdelay/relay/check"
 	"example.com/kdelay/relay/connect"
-	"example.com/kdelay/relay/inspect"
 )
 
 func checkCommand() *cli.Command {
@@ -20,28 +20,28 @@ func checkCommand() *cli.Command {
 			"fault, and exits with status 1 if a relay would not work.",
 		Flags:        reportFlags(deliveryFlags()...),
 		ArgValidator: noArguments,
-		Action:       check,
+		Action:       showFindings,
 	}
 }
 
 type checkReport struct {
-	OK       bool              `json:"ok"`
-	Findings []inspect.Finding `json:"findings"`
+	OK       bool            `json:"ok"`
+	Findings []check.Finding `json:"findings"`
 }
 
-func check(ctx context.Context, cmd *cli.Command) error {
+func showFindings(ctx context.Context, cmd *cli.Command) error {
 	findings, err := examine(ctx, cmd)
 	if err != nil {
 		return err
 	}
-	levels := map[inspect.Level]int{}
+	levels := map[check.Level]int{}
 	var results table
 	results.add("RESULT", "CHECK", "SUBJECT", "DETAIL")
 	var fixes []string
 	for _, f := range findings {
 		levels[f.Level]++
 		level := string(f.Level)
-		if f.Level == inspect.Fail {
+		if f.Level == check.Fail {
 			level = strings.ToUpper(level)
 		}
 		results.add(level, f.Check, escaped(f.Subject), escaped(f.Detail))
@@ -51,30 +51,25 @@ func check(ctx context.Context, cmd *cli.Command) error {
 	}
 
 	if wantsJSON(cmd) {
-		err = writeJSON(cmd.Writer, checkReport{levels[inspect.Fail] == 0, findings}, "  ")
+		err = writeJSON(cmd.Writer, checkReport{levels[check.Fail] == 0, findings}, "  ")
 	} else if err = results.flush(cmd.Writer); err == nil && len(fixes) > 0 {
 		_, err = fmt.Fprint(cmd.Writer, "\nTo mend these, an administrator can run:\n", strings.Join(fixes, ""))
 	}
-	if err == nil && levels[inspect.Fail] > 0 {
-		return fmt.Errorf("%s failed", counted(levels[inspect.Fail], "check"))
+	if err == nil && levels[check.Fail] > 0 {
+		return fmt.Errorf("%s failed", counted(levels[check.Fail], "check"))
 	}
 	return err
 }
 
 // examine returns an error for wrong settings, and a finding for a failed connection.
-func examine(ctx context.Context, cmd *cli.Command) ([]inspect.Finding, error) {
+func examine(ctx context.Context, cmd *cli.Command) ([]check.Finding, error) {
 	config, err := reachKafka(ctx, cmd)
 	if err != nil && config.Client == nil {
 		return nil, err
 	} else if err != nil {
-		return []inspect.Finding{{Level: inspect.Fail, Check: "connection", Subject: strings.Join(list(cmd, "brokers"), ","), Detail: connect.Describe(err)}}, nil
+		return []check.Finding{{Level: check.Fail, Check: "connection", Subject: strings.Join(list(cmd, "brokers"), ","), Detail: connect.Describe(err)}}, nil
 	}
-	inspector, err := inspect.New(config)
-	if err != nil {
-		return nil, err
-	}
-	defer inspector.Close()
-	return inspector.Check(ctx, principal(cmd)), ctx.Err()
+	return check.Run(ctx, config, principal(cmd))
 }
 
 // principal is who a broker with default settings takes the caller for, or ""

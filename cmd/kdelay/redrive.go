@@ -12,6 +12,7 @@ import (
 
 	"example.com/kdelay/relay"
 	"example.com/kdelay/relay/inspect"
+	"example.com/kdelay/relay/redrive"
 )
 
 func redriveCommand() *cli.Command {
@@ -27,9 +28,7 @@ func redriveCommand() *cli.Command {
 			&cli.BoolFlag{Name: "ignore-expiry", Usage: "drop delay-expires, and so send expired records too"},
 		})...),
 		Action: func(ctx context.Context, cmd *cli.Command) error {
-			return inspecting(ctx, cmd, func(config relay.Config, inspector *inspect.Inspector) error {
-				return redrive(ctx, cmd, config, inspector)
-			})
+			return connected(ctx, cmd, func(config relay.Config) error { return sendBack(ctx, cmd, config) })
 		},
 	}
 }
@@ -38,7 +37,7 @@ type redriveRow struct {
 	DeadLetter inspect.Location `json:"dead_letter"`
 	Source     inspect.Location `json:"source,omitzero"`
 	Reason     string           `json:"reason"`
-	Outcome    inspect.Outcome  `json:"outcome"`
+	Outcome    redrive.Outcome  `json:"outcome"`
 	To         inspect.Location `json:"to,omitzero"`
 	Why        string           `json:"why,omitempty"`
 
@@ -47,7 +46,7 @@ type redriveRow struct {
 
 func (r redriveRow) cells(time.Time) []string {
 	outcome := string(r.Outcome)
-	if r.Outcome == inspect.Sent {
+	if r.Outcome == redrive.Sent {
 		outcome += " to " + r.To.String()
 	} else if r.Why != "" {
 		outcome += ": " + r.Why
@@ -63,18 +62,18 @@ func place(l inspect.Location) string {
 	return escaped(l.String())
 }
 
-func redrive(ctx context.Context, cmd *cli.Command, config relay.Config, inspector *inspect.Inspector) error {
+func sendBack(ctx context.Context, cmd *cli.Command, config relay.Config) error {
 	filter, err := readFilter(cmd, config, true)
 	if err != nil {
 		return err
 	}
 	rows := newStream(cmd, "DEAD-LETTER", "SOURCE", "KEY", "REASON", "OUTCOME")
-	outcomes := map[inspect.Outcome]int{}
-	err = inspector.Redrive(ctx, inspect.RedriveOptions{
+	outcomes := map[redrive.Outcome]int{}
+	err = redrive.Run(ctx, config, redrive.Options{
 		Filter: filter, DryRun: cmd.Bool("dry-run"), KeepID: cmd.Bool("keep-id"), IgnoreExpiry: cmd.Bool("ignore-expiry"), Progress: &rows.progress,
-	}, func(r inspect.Redriven) error {
+	}, func(r redrive.Result) error {
 		outcomes[r.Outcome]++
-		if r.Outcome == inspect.AlreadySent {
+		if r.Outcome == redrive.AlreadySent {
 			return nil // or every run would list all that came before it
 		}
 		line := redriveRow{DeadLetter: r.Location, Source: r.Source, Reason: r.Reason, Outcome: r.Outcome, To: r.To, key: r.Record.Key}
@@ -87,18 +86,18 @@ func redrive(ctx context.Context, cmd *cli.Command, config relay.Config, inspect
 		return err
 	}
 
-	summary := []string{"Sent " + counted(outcomes[inspect.Sent], "dead letter")}
+	summary := []string{"Sent " + counted(outcomes[redrive.Sent], "dead letter")}
 	if cmd.Bool("dry-run") {
-		summary[0] = "Would send " + counted(outcomes[inspect.WouldSend], "dead letter")
+		summary[0] = "Would send " + counted(outcomes[redrive.WouldSend], "dead letter")
 	}
-	for _, outcome := range []inspect.Outcome{inspect.AlreadySent, inspect.Skipped, inspect.Refused} {
+	for _, outcome := range []redrive.Outcome{redrive.AlreadySent, redrive.Skipped, redrive.Refused} {
 		if outcomes[outcome] > 0 {
 			summary = append(summary, fmt.Sprint(outcomes[outcome], " ", strings.ReplaceAll(string(outcome), "-", " ")))
 		}
 	}
 	remark(cmd, "%s.", strings.Join(summary, "; "))
-	if err == nil && outcomes[inspect.Refused] > 0 {
-		return fmt.Errorf("%s could not be sent; mend the cause, and run this again", counted(outcomes[inspect.Refused], "dead letter"))
+	if err == nil && outcomes[redrive.Refused] > 0 {
+		return fmt.Errorf("%s could not be sent; mend the cause, and run this again", counted(outcomes[redrive.Refused], "dead letter"))
 	}
 	return err
 }

@@ -46,16 +46,23 @@ func wantsJSON(cmd *cli.Command) bool { return strings.EqualFold(cmd.String("for
 
 // inspecting runs a command's work on a connected inspector.
 func inspecting(ctx context.Context, cmd *cli.Command, work func(relay.Config, *inspect.Inspector) error) error {
+	return connected(ctx, cmd, func(config relay.Config) error {
+		inspector, err := inspect.New(config)
+		if err != nil {
+			return err
+		}
+		defer inspector.Close()
+		return work(config, inspector)
+	})
+}
+
+// connected runs a command's work once Kafka has answered, and words its error.
+func connected(ctx context.Context, cmd *cli.Command, work func(relay.Config) error) error {
 	config, err := reachKafka(ctx, cmd)
 	if err != nil {
 		return err
 	}
-	inspector, err := inspect.New(config)
-	if err != nil {
-		return err
-	}
-	defer inspector.Close()
-	switch err := work(config, inspector); {
+	switch err := work(config); {
 	case err == nil:
 		return nil
 	case ctx.Err() != nil:

@@ -10,6 +10,8 @@ import (
 	"github.com/twmb/franz-go/pkg/kgo"
 
 	"example.com/kdelay/relay/header"
+	"example.com/kdelay/relay/internal/cluster"
+	"example.com/kdelay/relay/internal/deadletter"
 )
 
 // Event is something that happened to a record. The last one is its state.
@@ -65,43 +67,43 @@ func (in *Inspector) Explain(ctx context.Context, at Location, meter *Progress) 
 	}
 	t := &tracer{Inspector: in, meter: meter, seen: make(map[Location]bool)}
 	switch {
-	case in.isDelayTopic(at.Topic) && record == nil:
+	case in.reader.Rules().HasPrefix(at.Topic) && record == nil:
 		err = t.trace(ctx, at)
 	case record == nil:
-		err = fmt.Errorf("%v is no longer in Kafka; its partition now starts at offset %d", at, log.start)
-	case in.isDelayTopic(at.Topic):
-		t.Reading = in.interpret(log.topicID, record)
+		err = fmt.Errorf("%v is no longer in Kafka; its partition now starts at offset %d", at, log.Start)
+	case in.reader.Rules().HasPrefix(at.Topic):
+		t.Reading = in.interpret(log.TopicID, record)
 		if t.Reading.Cancel {
 			t.cancel(t.Reading)
 		} else {
 			err = t.trace(ctx, t.Reading.Source)
 		}
 	default:
-		err = t.outside(ctx, record, log.topicID)
+		err = t.outside(ctx, record, log.TopicID)
 	}
 	return &t.Explanation, err
 }
 
 // recordAt returns no record, and no error, if Kafka has dropped it.
-func (in *Inspector) recordAt(ctx context.Context, at Location) (record *kgo.Record, log partitionLog, err error) {
-	logs, err := in.logsOf(ctx, at.Topic)
+func (in *Inspector) recordAt(ctx context.Context, at Location) (record *kgo.Record, log cluster.PartitionLog, err error) {
+	logs, err := in.reader.Logs(ctx, at.Topic)
 	switch {
 	case errors.Is(err, kerr.UnknownTopicOrPartition) || errors.Is(err, kerr.InvalidTopicException):
-		return nil, log, noTopicError(at.Topic)
+		return nil, log, cluster.NoTopicError(at.Topic)
 	case err != nil:
 		return nil, log, err
 	case int(at.Partition) >= len(logs):
 		return nil, log, fmt.Errorf("%s has no partition %d; its last is %d", at.Topic, at.Partition, len(logs)-1)
 	}
 	switch log = logs[at.Partition]; {
-	case at.Offset < log.start:
+	case at.Offset < log.Start:
 		return nil, log, nil
-	case at.Offset >= log.end:
-		return nil, log, fmt.Errorf("there is no %v yet; that partition's next offset is %d", at, log.end)
-	case at.Offset >= log.stable:
-		return nil, log, fmt.Errorf("%v is held up by a transaction that is still open at offset %d, and no relay can read it until that ends", at, log.stable)
+	case at.Offset >= log.End:
+		return nil, log, fmt.Errorf("there is no %v yet; that partition's next offset is %d", at, log.End)
+	case at.Offset >= log.Stable:
+		return nil, log, fmt.Errorf("%v is held up by a transaction that is still open at offset %d, and no relay can read it until that ends", at, log.Stable)
 	}
-	err = in.readEach(ctx, log, at.Offset, at.Offset+1, nil, func(r *kgo.Record) error {
+	err = in.reader.ReadEach(ctx, log, at.Offset, at.Offset+1, nil, func(r *kgo.Record) error {
 		record = r
 		return nil
 	})
@@ -113,9 +115,9 @@ func (in *Inspector) recordAt(ctx context.Context, at Location) (record *kgo.Rec
 
 // outside explains a record that a relay wrote to a target or as a dead letter.
 func (t *tracer) outside(ctx context.Context, record *kgo.Record, topicID [16]byte) error {
-	letter := readDeadLetter(record, topicID)
+	letter := deadletter.Parse(record, topicID)
 	if letter.Source == (Location{}) {
-		return fmt.Errorf("%v is not in a topic that starts with %s, and has no %s header, so no relay has handled it", letter.Location, t.cfg.Prefix, header.NameSource)
+		return fmt.Errorf("%v is not in a topic that starts with %s, and has no %s header, so no relay has handled it", letter.Location, t.reader.Config.Prefix, header.NameSource)
 	}
 	schedule, flaw := header.Read(record.Headers)
 	t.Reading = t.newReading(record, letter.Source, schedule, flaw)
@@ -123,10 +125,10 @@ func (t *tracer) outside(ctx context.Context, record *kgo.Record, topicID [16]by
 		return t.deadLettered(ctx, letter)
 	}
 	// A header that is missing leaves the zero time, which stands for unknown.
-	t.Reading.Due, _ = time.Parse(time.RFC3339, tripHeader(record, header.NameDue))
-	t.Reading.Sent, _ = time.Parse(time.RFC3339, tripHeader(record, header.NameSent))
+	t.Reading.Due, _ = time.Parse(time.RFC3339, deadletter.RelayHeader(record, header.NameDue))
+	t.Reading.Sent, _ = time.Parse(time.RFC3339, deadletter.RelayHeader(record, header.NameSent))
 	t.Reading.Target, t.Reading.delivered = record.Topic, true
-	if id := tripHeader(record, header.NameSourceID); id != "" {
+	if id := deadletter.RelayHeader(record, header.NameSourceID); id != "" {
 		t.Reading.ID = []byte(id)
 	}
 	t.step(Written, t.Reading.Sent, letter.Source, "")
@@ -138,15 +140,15 @@ func (t *tracer) outside(ctx context.Context, record *kgo.Record, topicID [16]by
 // matches a filter on one delay topic. It reads all that Kafka holds of that.
 func (in *Inspector) Find(ctx context.Context, filter Filter, meter *Progress) (Location, error) {
 	topic := filter.Topics[0]
-	logs, err := in.logsOf(ctx, topic)
+	logs, err := in.reader.Logs(ctx, topic)
 	if errors.Is(err, kerr.UnknownTopicOrPartition) {
-		return Location{}, noTopicError(topic)
+		return Location{}, cluster.NoTopicError(topic)
 	} else if err != nil {
 		return Location{}, err
 	}
 	var last *Reading
-	err = in.readSince(ctx, logs, time.Time{}, meter, func(record *kgo.Record) error {
-		r := in.interpret(logs[0].topicID, record)
+	err = in.reader.ReadSince(ctx, logs, time.Time{}, meter, func(record *kgo.Record) error {
+		r := in.interpret(logs[0].TopicID, record)
 		if !r.Cancel && filter.matches(topic, record.Key, r.ID, r.Due) && (last == nil || r.follows(last)) {
 			last = r
 		}

@@ -1,18 +1,22 @@
-package inspect
+package inspect_test
 
 import (
 	"strings"
 	"testing"
 
 	"github.com/twmb/franz-go/pkg/kadm"
+
+	"example.com/kdelay/relay/inspect"
+	"example.com/kdelay/relay/internal/cluster/clustertest"
+	"example.com/kdelay/relay/redrive"
 )
 
 // story returns each step as event@location.
-func (c *cluster) story(place string) string {
+func story(c *clustertest.Cluster, place string) string {
 	c.Helper()
-	at, err := ParseLocation(place)
-	c.must(err)
-	explanation, err := c.Explain(c.Context(), at, nil)
+	at, err := inspect.ParseLocation(place)
+	c.Must(err)
+	explanation, err := inspectorOf(c).Explain(c.Context(), at, nil)
 	if err != nil {
 		return err.Error()
 	}
@@ -25,8 +29,8 @@ func (c *cluster) story(place string) string {
 
 func TestExplainTellsEachFate(t *testing.T) {
 	c := withHistory(t)
-	expect(t, "without proof", c.story("delay-orders/0/1"), "written@0/1 settled")
-	c.produce(writtenAt(10, newRecord("orders", 1, "delivered", "delay-source=delay-orders/0/1")), newRecord("orders", 0, "direct"))
+	clustertest.Expect(t, "without proof", story(c, "delay-orders/0/1"), "written@0/1 settled")
+	c.Produce(writtenAt(10, clustertest.NewRecord("orders", 1, "delivered", "delay-source=delay-orders/0/1")), clustertest.NewRecord("orders", 0, "direct"))
 	for place, want := range map[string]string{
 		"delay-orders/0/0": "written@0/0 pending@0/0",
 		"delay-orders/0/1": "written@0/1 delivered@orders/1/0",
@@ -37,7 +41,7 @@ func TestExplainTellsEachFate(t *testing.T) {
 		"delay-orders/0/5": "written@0/5 pending@0/5",
 		"delay-orders/0/7": "written@0/7 pending@0/7",
 	} {
-		expect(t, place, c.story(place), want)
+		clustertest.Expect(t, place, story(c, place), want)
 	}
 	for place, phrase := range map[string]string{
 		"delay-orders/0/8": "next offset is 8",
@@ -47,7 +51,7 @@ func TestExplainTellsEachFate(t *testing.T) {
 		"delay-none/0/0":   "no topic delay-none",
 		"orders/0/0":       "no relay has handled it",
 	} {
-		if got := c.story(place); !strings.Contains(got, phrase) {
+		if got := story(c, place); !strings.Contains(got, phrase) {
 			t.Errorf("%s: got %q, want %q in it", place, got, phrase)
 		}
 	}
@@ -55,36 +59,36 @@ func TestExplainTellsEachFate(t *testing.T) {
 
 func TestExplainFollowsADeadLetterThroughARedrive(t *testing.T) {
 	c := withHistory(t)
-	c.create(deadLetterTopic, 1)
-	c.produce(deadLetter("v", "delay-orders/0/1", reasonUnavailable))
-	const died = "dead-lettered@" + deadLetterTopic + "/0/0"
-	expect(t, "before", c.story("delay-orders/0/1"), "written@0/1 "+died)
+	c.Create(clustertest.DeadLetterTopic, 1)
+	c.Produce(clustertest.DeadLetter("v", "delay-orders/0/1", "target-unavailable"))
+	const died = "dead-lettered@" + clustertest.DeadLetterTopic + "/0/0"
+	clustertest.Expect(t, "before", story(c, "delay-orders/0/1"), "written@0/1 "+died)
 
-	c.redrive(RedriveOptions{})
-	expect(t, "from the source", c.story("delay-orders/0/1"), "written@0/1 "+died+" redriven@0/8 pending@0/8")
-	expect(t, "from the dead letter", c.story(deadLetterTopic+"/0/0"), died+" redriven@0/8 pending@0/8")
+	c.Must(redrive.Run(t.Context(), c.Config, redrive.Options{}, func(redrive.Result) error { return nil }))
+	clustertest.Expect(t, "from the source", story(c, "delay-orders/0/1"), "written@0/1 "+died+" redriven@0/8 pending@0/8")
+	clustertest.Expect(t, "from the dead letter", story(c, clustertest.DeadLetterTopic+"/0/0"), died+" redriven@0/8 pending@0/8")
 
 	var drop kadm.Offsets
 	drop.AddOffset("delay-orders", 0, 5, -1)
-	_, err := c.admin.DeleteRecords(t.Context(), drop)
-	c.must(err)
-	expect(t, "after retention", c.story("delay-orders/0/1"), "written@0/1 "+died+" redriven@0/8 pending@0/8")
+	_, err := c.Admin.DeleteRecords(t.Context(), drop)
+	c.Must(err)
+	clustertest.Expect(t, "after retention", story(c, "delay-orders/0/1"), "written@0/1 "+died+" redriven@0/8 pending@0/8")
 }
 
 func TestFindTakesTheLastRecordAndNoCancel(t *testing.T) {
 	c := withHistory(t)
 	for id, want := range map[string]string{"a": "delay-orders/0/2", "b": "delay-orders/1/0"} {
-		at, err := c.Find(t.Context(), Filter{Topics: []string{"delay-orders"}, ID: []byte(id)}, nil)
-		c.must(err)
-		expect(t, id, at.String(), want)
+		at, err := inspectorOf(c).Find(t.Context(), inspect.Filter{Topics: []string{"delay-orders"}, ID: []byte(id)}, nil)
+		c.Must(err)
+		clustertest.Expect(t, id, at.String(), want)
 	}
-	_, err := c.Find(t.Context(), Filter{Topics: []string{"delay-orders"}, ID: []byte("z")}, nil)
-	expectError(t, err, "no record")
+	_, err := inspectorOf(c).Find(t.Context(), inspect.Filter{Topics: []string{"delay-orders"}, ID: []byte("z")}, nil)
+	clustertest.ExpectError(t, err, "no record")
 }
 
 func TestParseLocationRefusesNearMisses(t *testing.T) {
 	for _, text := range []string{"", "t", "t/0", "t/0/", "/0/0", "t/-1/0", "t/0/-1", "t/0/1/2", "t/x/0", "t/2147483648/0"} {
-		_, err := ParseLocation(text)
-		expectError(t, err, "TOPIC/PARTITION/OFFSET")
+		_, err := inspect.ParseLocation(text)
+		clustertest.ExpectError(t, err, "TOPIC/PARTITION/OFFSET")
 	}
 }

@@ -27,7 +27,8 @@ func (f *Filter) matches(topic string, key, id []byte, at time.Time) bool {
 		!at.Before(f.From) && (f.To.IsZero() || !at.After(f.To))
 }
 
-func (f *Filter) matchesDeadLetter(d *DeadLetter) bool {
+// MatchesDeadLetter reports whether the filter picks a dead letter.
+func (f *Filter) MatchesDeadLetter(d *DeadLetter) bool {
 	return f.matches(d.Source.Topic, d.Record.Key, d.ID, d.Record.Timestamp) &&
 		(len(f.Reasons) == 0 || slices.Contains(f.Reasons, d.Reason)) &&
 		(len(f.At) == 0 || slices.Contains(f.At, d.Location) || slices.Contains(f.At, d.Source))

@@ -1,47 +1,36 @@
 // Package inspect answers questions about delay topics from Kafka alone.
 //
-// It needs no running relay, and cannot disturb one: it never joins the
-// relays' group or commits to it. Only [Inspector.Redrive] writes to Kafka.
+// It needs no running relay, and cannot disturb one: it never joins the relays'
+// group, and writes nothing.
 package inspect
 
 import (
-	"slices"
-	"time"
-
-	"github.com/twmb/franz-go/pkg/kadm"
-	"github.com/twmb/franz-go/pkg/kgo"
-
 	"example.com/kdelay/relay"
+	"example.com/kdelay/relay/internal/cluster"
 )
 
 // Inspector looks at the delay topics of one group of relays. Its methods may
 // be called from any goroutine.
-type Inspector struct {
-	cfg    relay.Config
-	client *kgo.Client
-	admin  *kadm.Client
-}
+type Inspector struct{ reader *cluster.Reader }
 
-// New returns an Inspector for relays that run with cfg. It does not connect yet.
-func New(cfg relay.Config) (*Inspector, error) {
-	if err := cfg.Validate(); err != nil {
-		return nil, err
-	}
-	in := &Inspector{cfg: cfg}
-	client, err := in.newClient()
+// New returns an Inspector for relays that run with config. It does not connect yet.
+func New(config relay.Config) (*Inspector, error) {
+	reader, err := cluster.Open(config)
 	if err != nil {
 		return nil, err
 	}
-	in.client, in.admin = client, kadm.NewClient(client)
-	return in, nil
+	return &Inspector{reader}, nil
 }
 
 // Close ends the Inspector's connections.
-func (in *Inspector) Close() { in.client.Close() }
+func (in *Inspector) Close() { in.reader.Close() }
 
-func (in *Inspector) newClient(opts ...kgo.Opt) (*kgo.Client, error) {
-	// By default the client answers from metadata up to 5 s old, which would
-	// hide a new topic or partition.
-	fresh := []kgo.Opt{kgo.MetadataMinAge(50 * time.Millisecond)}
-	return kgo.NewClient(slices.Concat(in.cfg.Client, fresh, opts)...)
-}
+// Location names one record. Its text is that of the delay-source header.
+type Location = cluster.Location
+
+// ParseLocation reads TOPIC/PARTITION/OFFSET.
+func ParseLocation(text string) (Location, error) { return cluster.ParseLocation(text) }
+
+// Progress says how far a long read has come. Another goroutine may watch it.
+// A nil *Progress counts nothing.
+type Progress = cluster.Progress

@@ -7,6 +7,7 @@ import (
 	"github.com/twmb/franz-go/pkg/kgo"
 
 	"example.com/kdelay/offsets"
+	"example.com/kdelay/relay/internal/cluster"
 )
 
 // List gives each the pending records that match, by topic, partition and
@@ -15,26 +16,30 @@ import (
 // Only a topic's last record can tell whether its first is cancelled. So it
 // reads a topic twice, and holds about a bit a record in between.
 func (in *Inspector) List(ctx context.Context, filter Filter, meter *Progress, each func(*Reading) error) error {
-	topics, err := in.surveyExactly(ctx, filter.Topics...)
+	topics, err := in.reader.DelayTopicsExactly(ctx, filter.Topics...)
 	if err != nil {
 		return err
 	}
-	topics = slices.DeleteFunc(topics, func(topic delayTopic) bool {
-		return !slices.ContainsFunc(topic.partitions, func(p delayPartition) bool { return p.spanned() > 0 }) || in.bystander(ctx, &topic)
+	discovered, err := in.reader.Discover(ctx, filter.Topics...)
+	if err != nil {
+		return err
+	}
+	topics = slices.DeleteFunc(topics, func(topic cluster.DelayTopic) bool {
+		return !slices.ContainsFunc(topic.Partitions, func(p cluster.DelayPartition) bool { return p.SpanLength() > 0 }) || discovered.Ignores(topic.Name)
 	})
 	for _, topic := range topics {
-		for _, p := range topic.partitions {
-			meter.expect(2 * p.spanned())
+		for _, p := range topic.Partitions {
+			meter.Expect(2 * p.SpanLength())
 		}
 	}
 	for _, topic := range topics {
-		pending, err := in.replay(ctx, &topic, topic.partitions, meter)
+		pending, err := in.replay(ctx, &topic, topic.Partitions, meter)
 		if err != nil {
 			return err
 		}
-		for _, p := range topic.partitions {
-			err := in.readOffsets(ctx, p, pending[p.number], meter, func(record *kgo.Record) error {
-				if r := in.interpret(p.topicID, record); filter.matches(topic.name, record.Key, r.ID, r.Due) {
+		for _, p := range topic.Partitions {
+			err := in.readOffsets(ctx, p, pending[p.Number], meter, func(record *kgo.Record) error {
+				if r := in.interpret(p.TopicID, record); filter.matches(topic.Name, record.Key, r.ID, r.Due) {
 					return each(r)
 				}
 				return nil
@@ -49,11 +54,11 @@ func (in *Inspector) List(ctx context.Context, filter Filter, meter *Progress, e
 
 // readOffsets gives take the records at some offsets of a partition's span,
 // and jumps the gaps between them.
-func (in *Inspector) readOffsets(ctx context.Context, p delayPartition, wanted *offsets.Set, meter *Progress, take func(*kgo.Record) error) error {
-	position, to := p.span()
+func (in *Inspector) readOffsets(ctx context.Context, p cluster.DelayPartition, wanted *offsets.Set, meter *Progress, take func(*kgo.Record) error) error {
+	position, to := p.Span()
 	for from, more := wanted.Next(position); more && from < to; from, more = wanted.Next(position) {
 		reached := to // stays if retention has taken all the rest
-		err := in.read(ctx, p.partitionLog, from, to, func(records []*kgo.Record, next int64) error {
+		err := in.reader.Read(ctx, p.PartitionLog, from, to, func(records []*kgo.Record, next int64) error {
 			for _, record := range records {
 				if !wanted.Has(record.Offset) {
 					continue
@@ -63,14 +68,14 @@ func (in *Inspector) readOffsets(ctx context.Context, p delayPartition, wanted *
 				}
 			}
 			reached = next
-			return errEnough
+			return cluster.ErrEnough
 		})
 		if err != nil {
 			return err
 		}
-		meter.advance(reached - position)
+		meter.Advance(reached - position)
 		position = reached
 	}
-	meter.advance(to - position)
+	meter.Advance(to - position)
 	return nil
 }

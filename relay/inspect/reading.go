@@ -9,6 +9,7 @@ import (
 
 	"example.com/kdelay/offsets"
 	"example.com/kdelay/relay/header"
+	"example.com/kdelay/relay/internal/cluster"
 	"example.com/kdelay/relay/internal/partition"
 )
 
@@ -38,7 +39,7 @@ type Reading struct {
 
 func (in *Inspector) interpret(topicID [16]byte, record *kgo.Record) *Reading {
 	meaning := partition.Parse(topicID, record)
-	r := in.newReading(record, Location{record.Topic, record.Partition, meaning.Source}, meaning.Schedule, meaning.Err)
+	r := in.newReading(record, Location{Topic: record.Topic, Partition: record.Partition, Offset: meaning.Source}, meaning.Schedule, meaning.Err)
 	r.Sent, r.copied = time.UnixMilli(meaning.Sent), meaning.Copied
 	if meaning.Cancel {
 		r.Source, r.Sent = r.Location, record.Timestamp // the relay's own cancels are no copies of anything
@@ -54,7 +55,7 @@ func (in *Inspector) interpret(topicID [16]byte, record *kgo.Record) *Reading {
 
 func (in *Inspector) newReading(record *kgo.Record, source Location, schedule header.Schedule, flaw error) *Reading {
 	r := &Reading{
-		Record: record, Location: locate(record), Source: source, Target: cmp.Or(schedule.Target, in.targetOf(source.Topic)),
+		Record: record, Location: cluster.Locate(record), Source: source, Target: cmp.Or(schedule.Target, in.reader.Rules().Target(source.Topic)),
 		ID: schedule.ID, Cancel: schedule.Cancel, Repeat: schedule.Repeat.String(), Expires: schedule.Expires.String(), schedule: schedule,
 	}
 	if flaw != nil {
@@ -63,18 +64,11 @@ func (in *Inspector) newReading(record *kgo.Record, source Location, schedule he
 	return r
 }
 
-// follows reports whether r was written after other: by offset within a
-// partition, and by timestamp between partitions.
-func (r *Reading) follows(other *Reading) bool {
-	if r.Source.Partition == other.Source.Partition {
-		return r.Source.Offset > other.Source.Offset
-	}
-	return cmp.Or(r.Sent.Compare(other.Sent), cmp.Compare(r.Source.Partition, other.Source.Partition)) > 0
-}
+// follows reports whether r would supersede other, if they had one id.
+func (r *Reading) follows(other *Reading) bool { return r.rank().Follows(other.rank()) }
 
-func brokerStamped(record *kgo.Record) bool {
-	const logAppendTime = 1
-	return record.Attrs.TimestampType() == logAppendTime
+func (r *Reading) rank() partition.Rank {
+	return partition.Rank{Partition: r.Source.Partition, Origin: r.Source.Offset, Timestamp: r.Sent.UnixMilli()}
 }
 
 // Timing says in words how the headers give the due time.

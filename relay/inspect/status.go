@@ -7,6 +7,8 @@ import (
 	"time"
 
 	"github.com/twmb/franz-go/pkg/kerr"
+
+	"example.com/kdelay/relay/internal/cluster"
 )
 
 // TopicCounts is one delay topic's figures for the whole group, as of each
@@ -37,31 +39,31 @@ func (in *Inspector) Status(ctx context.Context) ([]TopicCounts, error) { return
 
 // StatusOf is Status for the named delay topics, or with none for all.
 func (in *Inspector) StatusOf(ctx context.Context, names ...string) ([]TopicCounts, error) {
-	topics, err := in.survey(ctx, names...)
+	topics, err := in.reader.DelayTopics(ctx, names...)
 	if err != nil {
 		return nil, err
 	}
 	counts := make([]TopicCounts, len(topics))
 	for i, topic := range topics {
-		counts[i] = topic.counts()
+		counts[i] = countsOf(topic)
 	}
 	return counts, nil
 }
 
-func (t *delayTopic) counts() TopicCounts {
-	counts := TopicCounts{Name: t.name, Target: t.target, Partitions: len(t.partitions)}
-	for _, p := range t.partitions {
-		if p.err != nil {
-			counts.Err = p.err
+func countsOf(t cluster.DelayTopic) TopicCounts {
+	counts := TopicCounts{Name: t.Name, Target: t.Target, Partitions: len(t.Partitions)}
+	for _, p := range t.Partitions {
+		if p.Err != nil {
+			counts.Err = p.Err
 			continue
 		}
-		if p.committed {
+		if p.Committed {
 			counts.Checkpoints++
 		}
-		counts.Pending += p.checkpoint.Pending
-		counts.Overdue += p.checkpoint.Overdue
-		counts.Unread += max(0, p.end-max(p.start, p.checkpoint.Read))
-		if due := time.UnixMilli(p.checkpoint.NextDue).UTC(); p.checkpoint.NextDue != 0 && (counts.NextDue.IsZero() || due.Before(counts.NextDue)) {
+		counts.Pending += p.Checkpoint.Pending
+		counts.Overdue += p.Checkpoint.Overdue
+		counts.Unread += max(0, p.End-max(p.Start, p.Checkpoint.Read))
+		if due := time.UnixMilli(p.Checkpoint.NextDue).UTC(); p.Checkpoint.NextDue != 0 && (counts.NextDue.IsZero() || due.Before(counts.NextDue)) {
 			counts.NextDue = due
 		}
 	}
@@ -71,10 +73,10 @@ func (t *delayTopic) counts() TopicCounts {
 // Relays returns how many relays are in the group. A dead one counts until its
 // session times out.
 func (in *Inspector) Relays(ctx context.Context) (int, error) {
-	groups, err := in.admin.DescribeGroups(ctx, in.cfg.Group)
-	group := groups[in.cfg.Group]
+	groups, err := in.reader.Admin.DescribeGroups(ctx, in.reader.Config.Group)
+	group := groups[in.reader.Config.Group]
 	if err = cmp.Or(err, group.Err); err != nil && !errors.Is(err, kerr.GroupIDNotFound) {
-		return 0, in.blameGroup(err)
+		return 0, in.reader.ExplainGroupError(err)
 	}
 	return len(group.Members), nil
 }

@@ -13,6 +13,8 @@ import (
 	"example.com/kdelay/relay"
 	"example.com/kdelay/relay/connect"
 	"example.com/kdelay/relay/header"
+	"example.com/kdelay/relay/internal/cluster"
+	"example.com/kdelay/relay/internal/deadletter"
 )
 
 const (
@@ -63,21 +65,24 @@ func (t *tracer) cancel(r *Reading) {
 
 // trace adds the steps of the record that a producer wrote at source.
 func (t *tracer) trace(ctx context.Context, source Location) error {
-	topics, err := t.surveyExactly(ctx, source.Topic)
+	topics, err := t.reader.DelayTopicsExactly(ctx, source.Topic)
 	if err != nil {
 		return err
 	}
 	topic := &topics[0]
-	if t.seen[source] || int(source.Partition) >= len(topic.partitions) {
+	if t.seen[source] || int(source.Partition) >= len(topic.Partitions) {
 		return fmt.Errorf("the trail leads to %v, which cannot be right", source)
 	}
 	t.seen[source] = true
-	if t.bystander(ctx, topic) {
-		t.step(Ignored, time.Time{}, source, "relays leave its topic alone: "+t.whyBystander(topic.name))
+	discovered, err := t.reader.Discover(ctx, topic.Name)
+	if err != nil {
+		return err
+	} else if discovered.Ignores(topic.Name) {
+		t.step(Ignored, time.Time{}, source, t.reader.Rules().WhyIgnored(topic.Name))
 		return nil
 	}
 
-	p := topic.partitions[source.Partition]
+	p := topic.Partitions[source.Partition]
 	l, err := t.lineageOf(ctx, p, source)
 	if err != nil {
 		return err
@@ -95,13 +100,13 @@ func (t *tracer) trace(ctx context.Context, source Location) error {
 		t.step(Copied, l.last.Record.Timestamp, l.last.Location, detail)
 	}
 
-	if l.last.Location.Offset >= p.checkpoint.Low {
-		t.meter.expect(p.spanned())
-		pending, err := t.replay(ctx, topic, []delayPartition{p}, t.meter)
+	if l.last.Location.Offset >= p.Checkpoint.Low {
+		t.meter.Expect(p.SpanLength())
+		pending, err := t.replay(ctx, topic, []cluster.DelayPartition{p}, t.meter)
 		if err != nil {
 			return err
 		}
-		if pending[p.number].Has(l.last.Location.Offset) {
+		if pending[p.Number].Has(l.last.Location.Offset) {
 			t.step(Pending, l.last.Due, l.last.Location, t.prospect(ctx, l.last))
 			return nil
 		}
@@ -112,12 +117,12 @@ func (t *tracer) trace(ctx context.Context, source Location) error {
 	return t.fate(ctx, topic, l)
 }
 
-func (t *tracer) lineageOf(ctx context.Context, p delayPartition, source Location) (*lineage, error) {
+func (t *tracer) lineageOf(ctx context.Context, p cluster.DelayPartition, source Location) (*lineage, error) {
 	l := &lineage{source: source}
-	_, to := p.span()
-	t.meter.expect(to - max(p.start, source.Offset))
-	return l, t.readEach(ctx, p.partitionLog, source.Offset, to, t.meter, func(record *kgo.Record) error {
-		switch r := t.interpret(p.topicID, record); {
+	_, to := p.Span()
+	t.meter.Expect(to - max(p.Start, source.Offset))
+	return l, t.reader.ReadEach(ctx, p.PartitionLog, source.Offset, to, t.meter, func(record *kgo.Record) error {
+		switch r := t.interpret(p.TopicID, record); {
 		case r.Source == source && !r.Cancel:
 			if l.last = r; l.first == nil {
 				l.first = r
@@ -140,13 +145,13 @@ func (l *lineage) consider(r *Reading) {
 	}
 }
 
-func (t *tracer) rivalElsewhere(ctx context.Context, topic *delayTopic, l *lineage) error {
-	if l.first.ID == nil || t.cfg.Timestamps == relay.ProducerTimestamps {
+func (t *tracer) rivalElsewhere(ctx context.Context, topic *cluster.DelayTopic, l *lineage) error {
+	if l.first.ID == nil || t.reader.Config.Timestamps == relay.ProducerTimestamps {
 		return nil
 	}
-	others := slices.DeleteFunc(topic.logs(), func(log partitionLog) bool { return log.number == l.source.Partition })
-	return t.readSince(ctx, others, l.first.Sent, t.meter, func(record *kgo.Record) error {
-		l.consider(t.interpret(others[0].topicID, record))
+	others := slices.DeleteFunc(topic.Logs(), func(log cluster.PartitionLog) bool { return log.Number == l.source.Partition })
+	return t.reader.ReadSince(ctx, others, l.first.Sent, t.meter, func(record *kgo.Record) error {
+		l.consider(t.interpret(others[0].TopicID, record))
 		return nil
 	})
 }
@@ -160,12 +165,12 @@ func (t *tracer) prospect(ctx context.Context, r *Reading) string {
 		return "it waits for its due time"
 	}
 	if relays, err := t.Relays(ctx); err == nil && relays == 0 {
-		return fmt.Sprintf("it waits for a relay, as none runs in group %s", t.cfg.Group)
+		return fmt.Sprintf("it waits for a relay, as none runs in group %s", t.reader.Config.Group)
 	}
 	if r.Due.IsZero() {
 		return "a relay is about to give it a time, or to dead-letter it as no-time"
 	}
-	if _, err := t.describeTopic(ctx, r.Target); errors.Is(err, kerr.UnknownTopicOrPartition) {
+	if _, err := t.reader.DescribeTopic(ctx, r.Target); errors.Is(err, kerr.UnknownTopicOrPartition) {
 		return fmt.Sprintf("it is due, but its target %s does not exist; create that before the relay's --retry-for runs out", r.Target)
 	}
 	if !r.RetryAt.IsZero() {
@@ -175,11 +180,11 @@ func (t *tracer) prospect(ctx context.Context, r *Reading) string {
 }
 
 // fate finds out how a record that is not pending was settled.
-func (t *tracer) fate(ctx context.Context, topic *delayTopic, l *lineage) error {
-	target, sent, due, repeats := topic.target, time.Time{}, time.Time{}, false
+func (t *tracer) fate(ctx context.Context, topic *cluster.DelayTopic, l *lineage) error {
+	target, sent, due, repeats := topic.Target, time.Time{}, time.Time{}, false
 	if l.last != nil {
 		target, due, repeats = l.last.Target, l.last.Due, l.last.Repeat != ""
-		if brokerStamped(l.first.Record) {
+		if cluster.BrokerStamped(l.first.Record) {
 			sent = l.first.Sent
 		}
 	}
@@ -229,17 +234,17 @@ func (t *tracer) superseded(by *Reading) {
 
 func (t *tracer) delivered(record *kgo.Record) {
 	detail := ""
-	if due, err := time.Parse(time.RFC3339, tripHeader(record, header.NameDue)); err == nil {
+	if due, err := time.Parse(time.RFC3339, deadletter.RelayHeader(record, header.NameDue)); err == nil {
 		detail = fmt.Sprintf("%v after its due time", record.Timestamp.Sub(due))
 	}
-	t.step(Delivered, record.Timestamp, locate(record), detail)
+	t.step(Delivered, record.Timestamp, cluster.Locate(record), detail)
 }
 
 // deadLettered adds a dead letter's step, and goes on to wherever it was redriven.
 func (t *tracer) deadLettered(ctx context.Context, letter *DeadLetter) error {
 	t.step(DeadLettered, letter.Record.Timestamp, letter.Location, letter.Reason+": "+letter.Detail)
-	var found *receipt
-	err := t.readReceipts(ctx, letter.topicID, false, t.meter, func(r receipt) {
+	var found *deadletter.Receipt
+	err := deadletter.ReadReceipts(ctx, t.reader, letter.TopicID, false, t.meter, func(r deadletter.Receipt) {
 		if r.DeadLetter == letter.Location {
 			found = &r
 		}
@@ -250,21 +255,23 @@ func (t *tracer) deadLettered(ctx context.Context, letter *DeadLetter) error {
 	steps := len(t.Steps)
 	err = t.trace(ctx, found.To)
 	// The new record's first step says the same, if the trace got that far.
-	t.Steps = slices.Replace(t.Steps, steps, min(steps+1, len(t.Steps)), Step{Event: WasRedriven, Time: found.at, At: found.To})
+	t.Steps = slices.Replace(t.Steps, steps, min(steps+1, len(t.Steps)), Step{Event: WasRedriven, Time: found.At, At: found.To})
 	return t.tolerate(ctx, "the redriven record", err)
 }
 
 // findDeadLetter returns the last dead letter of a source, if there is one.
 func (t *tracer) findDeadLetter(ctx context.Context, source Location, sent time.Time) (last *DeadLetter, err error) {
-	logs, err := t.logsOf(ctx, t.cfg.DeadLetterTopic)
+	logs, err := t.reader.Logs(ctx, t.reader.Config.DeadLetterTopic)
 	if errors.Is(err, kerr.UnknownTopicOrPartition) {
 		return nil, nil
 	} else if err != nil {
 		return nil, err
 	}
 	filter := Filter{At: []Location{source}, From: sent.Add(-searchMargin)}
-	err = t.readDeadLetters(ctx, logs, nil, filter, t.meter, func(d *DeadLetter) error {
-		last = d
+	err = deadletter.Read(ctx, t.reader, logs, nil, filter.From, t.meter, func(d *DeadLetter) error {
+		if filter.MatchesDeadLetter(d) {
+			last = d
+		}
 		return nil
 	})
 	return last, err
@@ -272,14 +279,14 @@ func (t *tracer) findDeadLetter(ctx context.Context, source Location, sent time.
 
 // findDelivery returns an error if it finds nothing but cannot rule a delivery out.
 func (t *tracer) findDelivery(ctx context.Context, target string, source Location, due, sent time.Time) (found *kgo.Record, err error) {
-	logs, err := t.logsOf(ctx, target)
+	logs, err := t.reader.Logs(ctx, target)
 	if errors.Is(err, kerr.UnknownTopicOrPartition) {
 		return nil, fmt.Errorf("there is no topic %s", target)
 	} else if err != nil {
 		return nil, err
 	}
 	earliest := slices.MaxFunc([]time.Time{due, sent}, time.Time.Compare)
-	from, err := t.offsetsAt(ctx, target, earliest.Add(-searchMargin))
+	from, err := t.reader.OffsetsAt(ctx, target, earliest.Add(-searchMargin))
 	if err != nil {
 		return nil, err
 	}
@@ -289,19 +296,19 @@ func (t *tracer) findDelivery(ctx context.Context, target string, source Locatio
 	// A record most often keeps its partition number.
 	first := int(source.Partition) % len(logs)
 	for _, log := range slices.Concat(logs[first:], logs[:first]) {
-		start, end := from[log.number], min(log.stable, from[log.number]+share)
-		if end < log.stable {
+		start, end := from[log.Number], min(log.Stable, from[log.Number]+share)
+		if end < log.Stable {
 			doubt = fmt.Errorf("the search of %s ended after %d records a partition", target, share)
-		} else if start <= log.start && log.start > 0 {
+		} else if start <= log.Start && log.Start > 0 {
 			doubt = fmt.Errorf("retention has dropped the records of %s from that time", target)
 		}
-		t.meter.expect(end - start)
-		err := t.readEach(ctx, log, start, end, t.meter, func(record *kgo.Record) error {
-			if tripHeader(record, header.NameSource) != name {
+		t.meter.Expect(end - start)
+		err := t.reader.ReadEach(ctx, log, start, end, t.meter, func(record *kgo.Record) error {
+			if deadletter.RelayHeader(record, header.NameSource) != name {
 				return nil
 			}
 			found = record
-			return errEnough
+			return cluster.ErrEnough
 		})
 		if found != nil || err != nil {
 			return found, err

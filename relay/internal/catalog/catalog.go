@@ -60,3 +60,8 @@ func (c *Catalog) Leader(tp TopicPartition) int32 {
 	}
 	return NoLeader
 }
+
+// Ignores reports whether a topic merely has the prefix.
+func (c *Catalog) Ignores(topic string) bool {
+	return c.Topics[topic] != nil && c.Topics[topic].State == Ignored
+}

@@ -7,6 +7,8 @@ import (
 	"github.com/twmb/franz-go/pkg/kerr"
 	"github.com/twmb/franz-go/pkg/kgo"
 	"github.com/twmb/franz-go/pkg/kmsg"
+
+	"example.com/kdelay/relay/internal/acl"
 )
 
 // TopicAccess is a topic's metadata, with the caller's authorized operations.
@@ -23,8 +25,8 @@ func (t TopicAccess) Hidden() bool { return t.ErrorCode == kerr.TopicAuthorizati
 func (t TopicAccess) Unreported() bool { return !t.Hidden() && t.AuthorizedOperations == math.MinInt32 }
 
 // Lacks reports whether the caller is known to lack a permission.
-func (t TopicAccess) Lacks(operation kmsg.ACLOperation) bool {
-	return t.Hidden() || !t.Unreported() && t.AuthorizedOperations&(1<<operation) == 0
+func (t TopicAccess) Lacks(operation acl.Operation) bool {
+	return t.Hidden() || !t.Unreported() && t.AuthorizedOperations&(1<<operation.Code()) == 0
 }
 
 // DescribeAccess asks about topics that need not exist, and creates none. Unlike

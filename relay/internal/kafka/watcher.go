@@ -10,8 +10,8 @@ import (
 
 	"github.com/twmb/franz-go/pkg/kerr"
 	"github.com/twmb/franz-go/pkg/kgo"
-	"github.com/twmb/franz-go/pkg/kmsg"
 
+	"example.com/kdelay/relay/internal/acl"
 	"example.com/kdelay/relay/internal/catalog"
 )
 
@@ -213,7 +213,7 @@ func (w *Watcher) describeAccess(ctx context.Context, c *catalog.Catalog) error 
 	var stale []string
 	for name, t := range c.Topics {
 		h := w.history[t.ID]
-		denied := h.access.Lacks(kmsg.ACLOperationWrite) || t.State != catalog.Plain && h.access.Lacks(kmsg.ACLOperationRead)
+		denied := h.access.Lacks(acl.Write) || t.State != catalog.Plain && h.access.Lacks(acl.Read)
 		if age := time.Since(h.accessAt); age > grantedFor || denied && age > deniedFor {
 			stale = append(stale, name)
 		}
@@ -229,7 +229,7 @@ func (w *Watcher) describeAccess(ctx context.Context, c *catalog.Catalog) error 
 			h.access, h.accessAt = access, time.Now()
 		}
 		if h.access.Topic != nil {
-			t.MayRead, t.MayWrite = !h.access.Lacks(kmsg.ACLOperationRead), !h.access.Lacks(kmsg.ACLOperationWrite)
+			t.MayRead, t.MayWrite = !h.access.Lacks(acl.Read), !h.access.Lacks(acl.Write)
 		}
 	}
 	return nil

@@ -1,4 +1,4 @@
-package inspect
+package check
 
 import (
 	"context"
@@ -8,6 +8,8 @@ import (
 
 	"github.com/twmb/franz-go/pkg/kgo"
 	"golang.org/x/sync/errgroup"
+
+	"example.com/kdelay/relay/internal/cluster"
 )
 
 const (
@@ -61,14 +63,14 @@ func (c *checker) clock(ctx context.Context, topics []string) {
 			break
 		}
 		asked := time.Now()
-		logs, _ := c.logsOf(ctx, topic) // a failure has its own finding
+		logs, _ := c.Logs(ctx, topic) // a failure has its own finding
 		for _, log := range logs[:min(len(logs), clockSamples-watched)] {
 			watched++
 			watchers.Go(func() error {
 				return c.watchEnd(ctx, log, func(record *kgo.Record) {
 					mutex.Lock()
 					defer mutex.Unlock()
-					found.add(record.Timestamp, asked, time.Now(), record.Offset >= log.end)
+					found.add(record.Timestamp, asked, time.Now(), record.Offset >= log.End)
 				})
 			})
 		}
@@ -81,18 +83,18 @@ func (c *checker) clock(ctx context.Context, topics []string) {
 
 // watchEnd shows see a partition's last record and any that arrive in a short
 // while, if the broker set their timestamps.
-func (c *checker) watchEnd(ctx context.Context, log partitionLog, see func(*kgo.Record)) error {
-	from := max(log.start, log.end-1)
+func (c *checker) watchEnd(ctx context.Context, log cluster.PartitionLog, see func(*kgo.Record)) error {
+	from := max(log.Start, log.End-1)
 	for _, wait := range []time.Duration{0, clockWatch} {
-		if err := pause(ctx, wait); err != nil {
+		if err := cluster.Sleep(ctx, wait); err != nil {
 			return err
 		}
-		records, next, err := c.fetch(ctx, log, from, true)
+		records, next, err := c.Fetch(ctx, log, from, true)
 		if err != nil {
 			return err
 		}
 		for _, record := range records {
-			if brokerStamped(record) || record.Attrs.IsControl() {
+			if cluster.BrokerStamped(record) || record.Attrs.IsControl() {
 				see(record)
 			}
 		}

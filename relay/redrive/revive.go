@@ -1,4 +1,4 @@
-package inspect
+package redrive
 
 import (
 	"errors"
@@ -10,11 +10,13 @@ import (
 	"github.com/twmb/franz-go/pkg/kgo"
 
 	"example.com/kdelay/relay/header"
+	"example.com/kdelay/relay/inspect"
+	"example.com/kdelay/relay/internal/partition"
 )
 
 // revive returns the record that schedules a dead letter again, or a sentence
 // on why it should stay where it is.
-func revive(d *DeadLetter, options RedriveOptions) (*kgo.Record, error) {
+func revive(d *inspect.DeadLetter, options Options) (*kgo.Record, error) {
 	// The id still counts here: without it, a record with a contradictory
 	// delay-cancel would turn into a valid cancel.
 	schedule, err := header.Read(d.Record.Headers)
@@ -23,7 +25,7 @@ func revive(d *DeadLetter, options RedriveOptions) (*kgo.Record, error) {
 		return nil, fmt.Errorf("it would be dead-lettered again, so send a corrected record instead: %w", err)
 	case schedule.Cancel:
 		return nil, errors.New("it is a cancel, which could hit a later record; use kdelay cancel")
-	case d.Reason == reasonExpired && !options.IgnoreExpiry:
+	case partition.Reason(d.Reason) == partition.Expired && !options.IgnoreExpiry:
 		return nil, errors.New("it expired; add --ignore-expiry to deliver it all the same")
 	}
 
@@ -56,10 +58,10 @@ func revive(d *DeadLetter, options RedriveOptions) (*kgo.Record, error) {
 
 // revivedDue returns a time that is no earlier than the record's first due
 // time, and does not make it serve its delay a second time.
-func revivedDue(d *DeadLetter, schedule header.Schedule) (ms int64, known bool) {
+func revivedDue(d *inspect.DeadLetter, schedule header.Schedule) (ms int64, known bool) {
 	died := d.Record.Timestamp.UnixMilli()
 	// These are judged at delivery. A record too large to copy is rejected sooner.
-	wasDue := d.Reason == reasonDenied || d.Reason == reasonUnavailable || d.Reason == reasonExpired
+	wasDue := slices.Contains([]partition.Reason{partition.TargetDenied, partition.TargetUnavailable, partition.Expired}, partition.Reason(d.Reason))
 	switch {
 	case schedule.Timing == header.Absolute && schedule.Repeat.IsZero():
 		return schedule.AtMs, true

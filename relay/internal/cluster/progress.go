@@ -1,4 +1,4 @@
-package inspect
+package cluster
 
 import "sync/atomic"
 
@@ -10,13 +10,15 @@ type Progress struct{ done, total atomic.Int64 }
 // need reading. Both only grow.
 func (p *Progress) Offsets() (done, total int64) { return p.done.Load(), p.total.Load() }
 
-func (p *Progress) expect(offsets int64) {
+// Expect adds to the offsets that need reading.
+func (p *Progress) Expect(offsets int64) {
 	if p != nil {
 		p.total.Add(max(0, offsets))
 	}
 }
 
-func (p *Progress) advance(offsets int64) {
+// Advance adds to the offsets that have been read.
+func (p *Progress) Advance(offsets int64) {
 	if p != nil {
 		p.done.Add(offsets)
 	}

@@ -1,4 +1,4 @@
-package inspect
+package cluster
 
 import (
 	"fmt"
@@ -27,7 +27,8 @@ func ParseLocation(text string) (Location, error) {
 	return Location{}, fmt.Errorf("%q is not TOPIC/PARTITION/OFFSET, such as delay-orders/0/42", text)
 }
 
-func locate(record *kgo.Record) Location {
+// Locate returns where a record is.
+func Locate(record *kgo.Record) Location {
 	return Location{record.Topic, record.Partition, record.Offset}
 }
 

@@ -1,0 +1,228 @@
+package check
+
+import (
+	"context"
+	"maps"
+	"slices"
+	"time"
+
+	"example.com/kdelay/relay"
+	"example.com/kdelay/relay/connect"
+	"example.com/kdelay/relay/internal/acl"
+	"example.com/kdelay/relay/internal/catalog"
+	"example.com/kdelay/relay/internal/cluster"
+	"example.com/kdelay/relay/internal/kafka"
+)
+
+// shortRetention is where half of the retention no longer covers a night's outage.
+const shortRetention = 24 * time.Hour
+
+func (c *checker) topics(ctx context.Context) {
+	discovered, err := c.Discover(ctx)
+	if err != nil {
+		c.broken(checkConnection, c.bootstrap, err)
+		return
+	}
+	rules := c.Rules()
+	// A broker answers for a topic that does not exist, too. This one stands
+	// for all with the prefix.
+	anyDelayTopic := rules.Prefix + "kdelay-check"
+	targets := c.allowedTargets(discovered)
+	asked := slices.AppendSeq([]string{anyDelayTopic, rules.DeadLetterTopic}, maps.Keys(targets))
+	var prefixed []string
+	for _, name := range slices.Sorted(maps.Keys(discovered.Topics)) {
+		if rules.HasPrefix(name) {
+			prefixed = append(prefixed, name)
+			asked = append(asked, name, rules.Target(name))
+		}
+	}
+	slices.Sort(asked)
+	access, err := kafka.DescribeAccess(ctx, c.Client, slices.Compact(asked)...)
+	if err != nil {
+		c.broken(checkConnection, c.bootstrap, err)
+		return
+	}
+
+	if len(prefixed) == 0 {
+		c.add(Warn, checkTopic, rules.Prefix, c.tool("kafka-topics.sh", "--create", "--topic", rules.Prefix+"TARGET"),
+			"no topic that these credentials can see starts with %s", rules.Prefix)
+		c.permissions(ctx, access[anyDelayTopic], acl.Permission{Resource: acl.Topic, Name: rules.Prefix, Prefixed: true}, delayTopicNeeds)
+	}
+	for _, setting := range rules.Unmatched(discovered) {
+		c.add(Warn, checkTopic, setting.Topic, "", "%s", setting.Detail)
+	}
+	partitions := c.delayPartitions(ctx)
+	largestRecord := 0
+	var readable []string
+	for _, name := range prefixed {
+		if discovered.Ignores(name) {
+			c.add(Note, checkTopic, name, "", "%s", rules.WhyIgnored(name))
+			continue
+		}
+		if config := c.delayTopicConfig(ctx, name, access[name]); config != nil {
+			largestRecord = max(largestRecord, config.MaxBatchBytes)
+		}
+		c.checkpoints(partitions[name])
+		if !access[name].Lacks(acl.Read) {
+			readable = append(readable, name)
+		}
+		if err := c.Config.CheckTarget(name, rules.Target(name)); err != nil {
+			c.add(Warn, checkTopic, name, "", "records without a delay-target are dead-lettered: %v", err)
+		} else {
+			targets[rules.Target(name)] = true
+		}
+	}
+	for _, name := range slices.Sorted(maps.Keys(targets)) {
+		c.target(ctx, name, access[name])
+	}
+	c.deadLetters(ctx, access[rules.DeadLetterTopic], largestRecord)
+	c.clock(ctx, readable)
+}
+
+// allowedTargets returns the visible topics that --allow-target opens, and
+// those that it names outright.
+func (c *checker) allowedTargets(visible *catalog.Catalog) map[string]bool {
+	targets := make(map[string]bool)
+	for _, name := range slices.AppendSeq(slices.Clone(c.Config.AllowTargets), maps.Keys(visible.Topics)) {
+		if c.Config.CheckTarget(c.Config.Prefix, name) == nil {
+			targets[name] = true
+		}
+	}
+	return targets
+}
+
+func (c *checker) delayPartitions(ctx context.Context) map[string][]cluster.DelayPartition {
+	topics, err := c.DelayTopics(ctx)
+	if err != nil && !acl.IsMissing(err) { // or else it has its own finding
+		c.broken(checkConnection, c.bootstrap, err)
+	}
+	partitions := make(map[string][]cluster.DelayPartition)
+	for _, topic := range topics {
+		partitions[topic.Name] = topic.Partitions
+	}
+	return partitions
+}
+
+// describeConfig returns nil if the topic is absent or cannot be described.
+func (c *checker) describeConfig(ctx context.Context, check string, topic kafka.TopicAccess) *catalog.Config {
+	if !topic.Exists() || topic.Lacks(acl.DescribeConfigs) {
+		return nil
+	}
+	name := *topic.Topic
+	described := kafka.DescribeConfigs(ctx, c.Client, name)[name]
+	if err := acl.OnTopic(acl.DescribeConfigs, name).Explain(described.Err); err != nil {
+		c.add(Fail, check, name, "", "its retention and limits are unknown, as DescribeConfigs fails: %s", connect.Describe(err))
+		return nil
+	}
+	return &described.Config
+}
+
+func (c *checker) alter(topic, setting string) string {
+	return c.tool("kafka-configs.sh", "--alter", "--topic", topic, "--add-config", setting)
+}
+
+// delayTopicConfig checks a delay topic's permissions, replicas and config, and
+// returns that config if it is known.
+func (c *checker) delayTopicConfig(ctx context.Context, name string, topic kafka.TopicAccess) *catalog.Config {
+	config := c.describeConfig(ctx, checkTopic, topic)
+	needs := delayTopicNeeds
+	unstamped := config != nil && !config.LogAppendTime && c.Config.Timestamps == relay.BrokerTimestamps
+	if unstamped {
+		needs = append(slices.Clone(needs), timestampNeed)
+	}
+	c.permissions(ctx, topic, acl.OnTopic("", name), needs)
+	c.replicas(checkTopic, topic, config)
+	if config == nil {
+		return nil
+	}
+	if config.Compacted {
+		c.add(Fail, checkTopic, name, c.alter(name, "cleanup.policy=delete"), "the relay refuses a compacted delay topic, since compaction drops pending records that share a key")
+	}
+	if unstamped {
+		c.timestamps(ctx, name, topic)
+	}
+	c.retention(name, config)
+	return config
+}
+
+// timestamps has the broker validate the change that the relay would make.
+func (c *checker) timestamps(ctx context.Context, name string, topic kafka.TopicAccess) {
+	const setting = catalog.TimestampType + "=" + catalog.LogAppendTime
+	needed := acl.OnTopic(acl.AlterConfigs, name)
+	err := needed.Missing()
+	if !topic.Lacks(acl.AlterConfigs) {
+		err = needed.Explain(kafka.SetLogAppendTime(ctx, c.Client, name, kafka.ValidateOnly))
+	}
+	if err == nil {
+		c.add(Note, checkTopic, name, "", "the relay will set %s", setting)
+		return
+	}
+	c.add(Fail, checkTopic, name, c.alter(name, setting),
+		"the relay refuses a delay topic without LogAppendTime, since an inherited timestamp shortens a record's delay and retention, and it cannot set that (%s)", connect.Describe(err))
+}
+
+func (c *checker) retention(name string, config *catalog.Config) {
+	if config.RetentionBytesUnknown {
+		c.add(Warn, checkTopic, name, c.alter(name, "retention.bytes=-1"), "the broker does not report retention.bytes, so the relay cannot keep pending records from a limit on size")
+	} else if config.RetentionBytes > 0 {
+		c.add(Warn, checkTopic, name, c.alter(name, "retention.bytes=-1"), "retention.bytes drops records of any age once a partition holds %d bytes; all that is pending must fit in that", config.RetentionBytes)
+	}
+	const week = "retention.ms=604800000"
+	switch retention := time.Duration(config.RetentionMs) * time.Millisecond; {
+	case config.RetentionMsUnknown:
+		c.add(Fail, checkTopic, name, c.alter(name, week), "the relay refuses a delay topic whose retention is unknown, and the broker does not report retention.ms")
+	case retention == 0:
+		c.add(Pass, checkTopic, name, "", "retention.ms covers any outage")
+	case retention < shortRetention:
+		c.add(Warn, checkTopic, name, c.alter(name, week), "retention is short: an outage of over %v can lose records", retention/2)
+	default:
+		c.add(Pass, checkTopic, name, "", "retention.ms covers an outage of %.0fh", retention.Hours()/2)
+	}
+}
+
+// checkpoints reports commits that a relay could not resume from.
+func (c *checker) checkpoints(partitions []cluster.DelayPartition) {
+	for _, p := range partitions {
+		if p.Err != nil {
+			c.broken(checkTopic, p.Topic, p.Err)
+		} else if p.Checkpoint.Low < p.Start {
+			c.add(Warn, checkTopic, p.Topic, "", "Kafka has dropped offsets %d to %d of partition %d, which may have been pending; only a relay that still has its data directory can rescue them", p.Checkpoint.Low, p.Start-1, p.Number)
+		}
+	}
+}
+
+func (c *checker) target(ctx context.Context, name string, topic kafka.TopicAccess) {
+	c.permissions(ctx, topic, acl.OnTopic("", name), targetNeeds)
+	if topic.Exists() {
+		c.replicas(checkTopic, topic, c.describeConfig(ctx, checkTopic, topic))
+	} else if !topic.Hidden() {
+		c.add(Warn, checkTopic, name, c.tool("kafka-topics.sh", "--create", "--topic", name),
+			"this target does not exist; unless the broker creates it, due records wait %v and are then dead-lettered", c.Config.RetryFor)
+	}
+}
+
+// replicas reports partitions that take no writes, or that one broker's failure
+// would stop. config may be nil.
+func (c *checker) replicas(check string, access kafka.TopicAccess, config *catalog.Config) {
+	if !access.Exists() {
+		return
+	}
+	topic := kafka.NewTopic(access.MetadataResponseTopic)
+	if config != nil {
+		topic.Config = *config
+	}
+	var stuck []int
+	single := false
+	for number, p := range topic.Partitions {
+		if !topic.Writable(int32(number)) {
+			stuck = append(stuck, number)
+		}
+		single = single || p.Replicas == 1
+	}
+	if len(stuck) > 0 {
+		c.add(Fail, check, topic.Name, "", "partitions %v take no writes, for want of a leader or of in-sync replicas; bring their brokers back", stuck)
+	}
+	if single {
+		c.add(Warn, check, topic.Name, "", "it has a single replica, so one broker's failure stops it or loses it; add replicas with kafka-reassign-partitions.sh")
+	}
+}

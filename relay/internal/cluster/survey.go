@@ -1,0 +1,205 @@
+package cluster
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"maps"
+	"slices"
+	"time"
+
+	"github.com/twmb/franz-go/pkg/kadm"
+	"github.com/twmb/franz-go/pkg/kerr"
+	"github.com/twmb/franz-go/pkg/kmsg"
+
+	"example.com/kdelay/offsets"
+	"example.com/kdelay/relay/internal/acl"
+	"example.com/kdelay/relay/internal/catalog"
+	"example.com/kdelay/relay/internal/kafka"
+	"example.com/kdelay/relay/internal/partition"
+)
+
+// DelayTopic is a delay topic as of one moment.
+type DelayTopic struct {
+	Name, Target string
+	Partitions   []DelayPartition // by number
+}
+
+// DelayPartition is a partition of a delay topic, with the group's commit on it.
+type DelayPartition struct {
+	PartitionLog
+	// Checkpoint is where a relay would resume. Unless a relay committed it,
+	// it calls everything from the group's offset or the log's start pending.
+	Checkpoint offsets.Checkpoint
+	Committed  bool // by a relay
+	// State is what a relay would resume from.
+	State partition.LogState
+}
+
+// Logs returns the partitions' logs, by number.
+func (t *DelayTopic) Logs() []PartitionLog {
+	logs := make([]PartitionLog, len(t.Partitions))
+	for i, p := range t.Partitions {
+		logs[i] = p.PartitionLog
+	}
+	return logs
+}
+
+// DelayTopics returns the named delay topics, or all of them, in order of name.
+func (r *Reader) DelayTopics(ctx context.Context, names ...string) ([]DelayTopic, error) {
+	return r.load(ctx, 0, names)
+}
+
+// DelayTopicsExactly is DelayTopics for a replay. It waits a little for checkpoints that
+// are being committed, and fails if any partition is unknown.
+func (r *Reader) DelayTopicsExactly(ctx context.Context, names ...string) ([]DelayTopic, error) {
+	topics, err := r.load(ctx, time.Second, names)
+	for _, topic := range topics {
+		for _, p := range topic.Partitions {
+			err = cmp.Or(err, p.Err)
+		}
+	}
+	return topics, err
+}
+
+func (r *Reader) load(ctx context.Context, timeout time.Duration, names []string) ([]DelayTopic, error) {
+	details, err := r.delayTopics(ctx, names)
+	if err != nil {
+		return nil, err
+	}
+	// The commits come first, so that no checkpoint is ahead of its partition's end.
+	commits, err := r.commits(ctx, details, timeout)
+	if err != nil {
+		return nil, r.ExplainGroupError(err)
+	}
+	logs, err := r.listLogs(ctx, details)
+	if err != nil {
+		return nil, err
+	}
+
+	var topics []DelayTopic
+	for _, name := range slices.Sorted(maps.Keys(details)) {
+		topic := DelayTopic{Name: name, Target: r.Rules().Target(name)}
+		for _, log := range logs[name] {
+			p := DelayPartition{PartitionLog: log}
+			if p.Err == nil {
+				p.readCommit(commits)
+			}
+			topic.Partitions = append(topic.Partitions, p)
+		}
+		topics = append(topics, topic)
+	}
+	return topics, nil
+}
+
+// commits returns the group's commits. A consumer can see a delivery a moment
+// before its checkpoint shows, so it first waits for the commits in flight. A
+// busy or crashed relay outlasts the timeout; the checkpoint before is as true
+// of an earlier moment.
+func (r *Reader) commits(ctx context.Context, topics map[string]*catalog.Topic, timeout time.Duration) (kadm.OffsetResponses, error) {
+	waiting, cancel := context.WithTimeout(ctx, timeout)
+	defer cancel()
+	var unstable kadm.TopicsSet
+	for name, topic := range topics {
+		for number := range int32(len(topic.Partitions)) {
+			unstable.Add(name, number)
+		}
+	}
+	for len(unstable) > 0 && waiting.Err() == nil {
+		if unstable = r.unstableCommits(waiting, unstable); len(unstable) > 0 {
+			_ = Sleep(waiting, RetryBackoff/4) // the loop tests for the end
+		}
+	}
+	commits, err := r.Admin.FetchOffsets(ctx, r.Config.Group)
+	if errors.Is(err, kerr.GroupIDNotFound) {
+		return nil, nil
+	}
+	return commits, err
+}
+
+// unstableCommits returns those partitions for which a transaction holds a commit. It
+// leaves errors for the plain fetch to report.
+func (r *Reader) unstableCommits(ctx context.Context, partitions kadm.TopicsSet) (found kadm.TopicsSet) {
+	request := kmsg.NewPtrOffsetFetchRequest()
+	request.Group, request.RequireStable = r.Config.Group, true
+	partitions.EachPartitions(func(topic string, numbers []int32) {
+		request.Topics = append(request.Topics, kmsg.OffsetFetchRequestTopic{Topic: topic, Partitions: numbers})
+	})
+	response, err := request.RequestWith(ctx, r.Client)
+	if err != nil {
+		return nil
+	}
+	for _, topic := range response.Topics {
+		for _, p := range topic.Partitions {
+			if p.ErrorCode == kerr.UnstableOffsetCommit.Code {
+				found.Add(topic.Topic, p.Partition)
+			}
+		}
+	}
+	return found
+}
+
+func (r *Reader) delayTopics(ctx context.Context, names []string) (map[string]*catalog.Topic, error) {
+	if len(names) == 0 {
+		c, err := kafka.ListTopics(ctx, r.Client, r.Rules())
+		if err != nil {
+			return nil, err
+		}
+		maps.DeleteFunc(c.Topics, func(_ string, t *catalog.Topic) bool { return t.State == catalog.Plain })
+		return c.Topics, nil
+	}
+	topics := make(map[string]*catalog.Topic)
+	for _, name := range names {
+		topic, err := r.DescribeTopic(ctx, name)
+		if errors.Is(err, kerr.UnknownTopicOrPartition) || errors.Is(err, kerr.InvalidTopicException) {
+			return nil, NoTopicError(name)
+		} else if err != nil {
+			return nil, err
+		}
+		topics[name] = topic
+	}
+	return topics, nil
+}
+
+// NoTopicError says that a topic that the user named does not exist.
+type NoTopicError string
+
+func (e NoTopicError) Error() string {
+	return fmt.Sprintf("there is no topic %s; 'kdelay status' lists the delay topics", string(e))
+}
+
+// ExplainGroupError names the permission that a request about the group lacked.
+func (r *Reader) ExplainGroupError(err error) error {
+	return acl.Permission{Operation: acl.Describe, Resource: acl.Group, Name: r.Config.Group}.Explain(fmt.Errorf("group %s: %w", r.Config.Group, err))
+}
+
+func (p *DelayPartition) readCommit(commits kadm.OffsetResponses) {
+	p.State = partition.LogState{Committed: partition.NoOffset, Start: p.Start, End: p.End, CommitEpochEnd: partition.NoOffset, OwnEpochEnd: partition.NoOffset}
+	commit, found := commits.Lookup(p.Topic, p.Number)
+	if found {
+		p.State.Committed, p.State.Metadata = max(commit.At, partition.NoOffset), commit.Metadata
+	}
+	checkpoint, kind, err := partition.CheckpointOf(p.TopicID, p.State)
+	if err = cmp.Or(commit.Err, err); err != nil {
+		p.Err = p.Wrap(err)
+		return
+	}
+	p.Checkpoint, p.Committed = checkpoint, kind == partition.RelayCommit
+}
+
+// Span returns the offsets that decide what is pending. The relay's last copies
+// count even behind an open transaction, as the checkpoint has let go of their originals.
+func (p *DelayPartition) Span() (from, to int64) {
+	from, to = max(p.Start, p.Checkpoint.Low), p.Stable
+	if p.Committed {
+		to = max(to, min(p.Checkpoint.Wrote, p.End))
+	}
+	return min(from, to), to
+}
+
+// SpanLength returns how many offsets the span has.
+func (p *DelayPartition) SpanLength() int64 {
+	from, to := p.Span()
+	return to - from
+}
