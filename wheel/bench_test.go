@@ -8,6 +8,7 @@ import (
 
 	"example.com/kdelay/wheel"
 	"example.com/kdelay/wheel/disk"
+	"example.com/kdelay/wheel/wheeltest"
 )
 
 func processCPU(b *testing.B) time.Duration {
@@ -67,6 +68,27 @@ func BenchmarkInAndOut(b *testing.B) {
 	}
 	if err := backend.Close(); err != nil || store.Err() != nil || taken != b.N {
 		b.Fatalf("took %d of %d items: %v, %v", taken, b.N, err, store.Err())
+	}
+	b.ReportMetric(float64(processCPU(b)-before)/float64(b.N), "cpu-ns/item")
+}
+
+// BenchmarkIndex looks up a new key and sets it, as each record with an id does,
+// with the compactions that follow. Run it with -benchtime 3000000x.
+func BenchmarkIndex(b *testing.B) {
+	store, _, err := wheel.Open(wheeltest.NewMemory(), wheel.DefaultLimits())
+	if err != nil {
+		b.Fatal(err)
+	}
+	random, value := rand.NewChaCha8([32]byte{}), make([]byte, 20)
+	before := processCPU(b)
+	for n := range b.N {
+		key := wheel.IndexKey{High: random.Uint64(), Low: random.Uint64()}
+		if _, found := store.Get(key); found {
+			b.Fatal("found a key that was never set")
+		}
+		for store.Set(key, value); n%5000 == 0 && store.Upkeep(0); {
+			continue
+		}
 	}
 	b.ReportMetric(float64(processCPU(b)-before)/float64(b.N), "cpu-ns/item")
 }

@@ -4,13 +4,15 @@ import (
 	"cmp"
 	"math"
 	"slices"
+
+	"example.com/kdelay/wheel/internal/blob"
 )
 
 // chunk is some of one slot's items, and a cursor over them.
 type chunk struct {
 	// Once it is stored, its data is a window, which starts at windowAt and holds
 	// at least the head item, or is nil.
-	blob
+	blob.Ref
 	slot *slot
 
 	head    Key   // the lowest key left
@@ -26,30 +28,33 @@ type chunk struct {
 	heldBytes              int // its part of Store.heldBytes
 }
 
-func (c *chunk) bytesLeft() int { return c.size - c.cursor }
+func (c *chunk) bytesLeft() int { return c.Size - c.cursor }
 
 // unread returns the chunk from its head item on: at least that item and the
 // next one's head, and up to atLeast bytes if it has to go to the disk. It
 // returns nil if the store has failed.
 func (s *Store) unread(c *chunk, atLeast int) []byte {
 	s.seal(c)
-	if c.data == nil {
-		s.view(&c.blob, func(data []byte) {
+	if c.Data == nil {
+		s.blobs.View(&c.Ref, func(data []byte) {
 			rest := data[c.cursor:]
 			_, _, headEnd := readHead(rest)
 			s.openWindow(c, rest, max(atLeast, headEnd+longestHead))
 		})
 	}
-	if c.data == nil {
+	if c.Data == nil {
 		return nil
 	}
-	return c.data[c.cursor-c.windowAt:]
+	return c.Data[c.cursor-c.windowAt:]
 }
+
+// bytesRead returns how much has ever been read from blobs.
+func (s *Store) bytesRead() int { return s.readBytes + s.blobs.CheckedBytes() }
 
 // remainder returns all that is left of a chunk, and keeps no window on it.
 func (s *Store) remainder(c *chunk) []byte {
 	s.closeWindow(c)
-	rest := s.unread(c, c.size)
+	rest := s.unread(c, c.Size)
 	s.closeWindow(c)
 	return rest
 }
@@ -68,15 +73,15 @@ func (s *Store) openWindow(c *chunk, rest []byte, size int) {
 	if rest = rest[:min(len(rest), size)]; cap(window) < len(rest) {
 		window = nil // or it would grow by more than it needs
 	}
-	c.data, c.windowAt = append(window, rest...), c.cursor
-	s.windowBytes += cap(c.data)
-	s.readBytes += len(c.data)
+	c.Data, c.windowAt = append(window, rest...), c.cursor
+	s.windowBytes += cap(c.Data)
+	s.readBytes += len(c.Data)
 }
 
 func (s *Store) closeWindow(c *chunk) {
-	if c.stage == stored && c.data != nil {
-		s.windowBytes -= cap(c.data)
-		s.spareWindow, c.data = c.data, nil
+	if c.Stage == blob.Stored && c.Data != nil {
+		s.windowBytes -= cap(c.Data)
+		s.spareWindow, c.Data = c.Data, nil
 	}
 }
 

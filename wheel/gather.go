@@ -1,8 +1,10 @@
 package wheel
 
 import (
-	"slices"
 	"sync"
+
+	"example.com/kdelay/wheel/internal/blob"
+	"example.com/kdelay/wheel/internal/words"
 )
 
 // An open chunk gathers items in pages, so that it never copies them to grow.
@@ -16,7 +18,7 @@ func (s *Store) gather(c *chunk, item Item) {
 	need, last := longestHead+len(item.Payload), len(c.pages)-1
 	if last < 0 || cap(c.pages[last])-len(c.pages[last]) < need {
 		var page []byte
-		if size := max(need, c.size/2); size >= pageBytes/2 && need <= pageBytes/4 {
+		if size := max(need, c.Size/2); size >= pageBytes/2 && need <= pageBytes/4 {
 			page = sparePages.Get().(*[pageBytes]byte)[:0]
 		} else {
 			page = make([]byte, 0, max(need, min(size, pageBytes)))
@@ -26,7 +28,7 @@ func (s *Store) gather(c *chunk, item Item) {
 	}
 	before := len(c.pages[last])
 	c.pages[last] = appendItem(c.pages[last], item)
-	c.size += len(c.pages[last]) - before
+	c.Size += len(c.pages[last]) - before
 	c.count++
 	c.lastDue = max(c.lastDue, item.Due)
 	c.lowID = min(c.lowID, item.ID)
@@ -39,18 +41,18 @@ func (s *Store) charge(c *chunk, bytes int) {
 
 // seal sorts an open chunk, which then takes no more items.
 func (s *Store) seal(c *chunk) {
-	if c.stage != gathering {
+	if c.Stage != blob.Buffering {
 		return
 	}
-	c.stage, c.slot.open = sealed, nil
-	c.data = s.sorter.join(s.roomFor(c.size+checksumBytes), c.pages, c.slot.start)
+	c.Stage, c.slot.open = blob.Sealed, nil
+	c.Data = s.sorter.join(s.roomFor(c.Size+blob.ChecksumBytes), c.pages, c.slot.start)
 	for _, page := range c.pages {
 		if cap(page) == pageBytes {
 			sparePages.Put((*[pageBytes]byte)(page[:pageBytes]))
 		}
 	}
 	c.pages = nil
-	s.charge(c, cap(c.data)-c.heldBytes)
+	s.charge(c, cap(c.Data)-c.heldBytes)
 }
 
 // roomFor returns an empty buffer for a chunk. Those of full chunks are reused.
@@ -92,26 +94,10 @@ func (s *sorter) join(dst []byte, pages [][]byte, start int64) []byte {
 			s.keys, s.items, page = append(s.keys, key), append(s.items, page[:end]), page[end:]
 		}
 	}
-	sortWords(s.order, numberBits, func(a, b uint64) int { return s.keys[a&number].Compare(s.keys[b&number]) })
+	words.Sort(s.order, numberBits, func(a, b uint64) int { return s.keys[a&number].Compare(s.keys[b&number]) })
 	for _, word := range s.order {
 		dst = append(dst, s.items[word&number]...)
 	}
 	clear(s.items)
 	return dst
-}
-
-// sortWords sorts words that have the start of a key above lowBits, which is
-// several times faster than comparing keys. Only ties are left to compare.
-func sortWords(words []uint64, lowBits int, compare func(a, b uint64) int) {
-	slices.Sort(words)
-	for len(words) > 0 {
-		ties := 1
-		for ties < len(words) && words[ties]>>lowBits == words[0]>>lowBits {
-			ties++
-		}
-		if ties > 1 {
-			slices.SortFunc(words[:ties], compare)
-		}
-		words = words[ties:]
-	}
 }

@@ -1,12 +1,11 @@
 package wheel
 
 import (
-	"errors"
 	"sync"
-)
 
-// ErrDamaged means that what is on disk cannot be trusted. Delete it.
-var ErrDamaged = errors.New("the store is damaged")
+	"example.com/kdelay/wheel/index"
+	"example.com/kdelay/wheel/internal/blob"
+)
 
 // Limits bounds a store's memory, however many wheels and items it has.
 type Limits struct {
@@ -35,68 +34,29 @@ func (l Limits) stepBytes() int { return (l.ChunkBytes + 1) / 2 }
 // fullChunkBytes has room for the largest full chunk, unless its items are large.
 func (l Limits) fullChunkBytes() int { return l.ChunkBytes * 3 / 2 }
 
-// Backend keeps a store's bytes. Package disk has the real one.
-type Backend interface {
-	// Submit queues a write without blocking. Writes apply in order.
-	Submit(*Write)
-	// Applied returns how many writes have applied, and why no more will.
-	Applied() (uint64, error)
-	// Room returns about how many more bytes the backend can take, and still have
-	// the space that it needs to reclaim garbage. It does no I/O, and can be negative.
-	Room() int64
-	// View lends out the value of a blob whose write has applied.
-	View(id uint64, read func(value []byte) error) error
-	// Blobs lists the blobs that exist.
-	Blobs() ([]uint64, error)
-}
-
-// Write is a list of changes to a [Backend]. They apply in the order of the
-// fields, and a crash can come between any two blobs.
-type Write struct {
-	Put    []Blob
-	Delete []uint64
-	// Warm names blobs that are about to be viewed, which should then be quick.
-	Warm []uint64
-}
-
-// Blob is a chunk, a part of the index, or the manifest.
-type Blob struct {
-	ID    uint64
-	Value []byte
-}
-
 // Store holds wheels, and a key-value index that is saved in step with them.
 type Store struct {
-	backend Backend
-	limits  Limits
-	err     error
+	blobs  blob.Store
+	limits Limits
 
 	wheels []*Wheel
-	lastID uint64 // of a wheel or a blob
-	index  index
+	index  *index.Index
 
 	// Of upkeep.
 	turn, stepsLeft int
-	hurried         bool   // the last cascade had used most of its time
-	warmedBy        uint64 // the last write that asked for blobs to be warmed
+	hurried         bool // the last cascade had used most of its time
 
-	held         []*chunk // gathering or sealed
-	heldBytes    int
-	windowBytes  int
-	readBytes    int // all that was ever copied or checksummed from the backend
-	backlogBytes int
-	submitted    uint64
-	inFlight     []flight
+	held        []*chunk // gathering or sealed
+	heldBytes   int
+	windowBytes int
+	readBytes   int // all that was ever copied to a window
 
 	// Since the last save.
-	spent                       []uint64
-	spentBytes, writtenBytes    int
 	changed                     bool
 	preparedID                  uint64 // the last chunk that PrepareSave is to write
 	encodingWheel, encodingSlot int    // the next slot that it is to list
 	encodedBytes                int    // of the slots before that one
 
-	saving       bool
 	freeingBytes int // what the last save deletes
 	savedAt      int64
 	savedBytes   int // of the manifest
@@ -108,21 +68,15 @@ type Store struct {
 
 // Err returns the store's first failure.
 func (s *Store) Err() error {
-	s.collect()
-	return s.err
-}
-
-func (s *Store) fail(err error) {
-	if s.err == nil {
-		s.err = err
-	}
+	s.blobs.Poll()
+	return s.blobs.Err()
 }
 
 // NewWheel adds an empty wheel. live says whether an item still counts. An id
 // may stop being live at any time, but may be live again only if the wheel has
 // not been used in between.
 func (s *Store) NewWheel(live func(id int64) bool) *Wheel {
-	return s.addWheel(s.nextID(), live)
+	return s.addWheel(s.blobs.NextID(), live)
 }
 
 func (s *Store) addWheel(id uint64, live func(id int64) bool) *Wheel {
@@ -133,7 +87,7 @@ func (s *Store) addWheel(id uint64, live func(id int64) bool) *Wheel {
 
 // Full reports that the disk or the upkeep is behind. The store takes more all
 // the same, so its memory is bounded only if the owner waits.
-func (s *Store) Full() bool { return s.backlogged() || len(s.index.runs) > mostRuns }
+func (s *Store) Full() bool { return s.backlogged() || s.index.Behind() }
 
 // Room returns about how many more bytes the store can take: the backend's room,
 // less what is in memory on its way there, and less what compacting the index needs.
@@ -142,18 +96,13 @@ func (s *Store) Full() bool { return s.backlogged() || len(s.index.runs) > mostR
 // Items that have left give their room back with the save after the last of their
 // chunk. When room is short, [Store.WantsSave] asks for that save early.
 func (s *Store) Room() int64 {
-	s.collect()
-	return s.backend.Room() - int64(s.heldBytes+s.backlogBytes+s.index.neededBytes())
+	s.blobs.Poll()
+	return s.blobs.Room() - int64(s.heldBytes+s.index.NeededBytes())
 }
 
 func (s *Store) backlogged() bool {
-	s.collect()
-	return s.backlogBytes > s.limits.BacklogBytes
-}
-
-func (s *Store) nextID() uint64 {
-	s.lastID++
-	return s.lastID
+	s.blobs.Poll()
+	return s.blobs.BacklogBytes() > s.limits.BacklogBytes
 }
 
 func (s *Store) hold(c *chunk) {
@@ -168,13 +117,13 @@ func (s *Store) unhold(c *chunk) {
 
 // release gives up all that a chunk occupies.
 func (s *Store) release(c *chunk) {
-	if c.stage <= sealed {
+	if c.Stage <= blob.Sealed {
 		s.unhold(c)
 	} else {
 		s.closeWindow(c)
-		s.spend(&c.blob)
+		s.blobs.Free(&c.Ref)
 	}
-	c.stage, c.pages, c.data = gone, nil, nil
+	c.Stage, c.pages, c.Data = blob.Freed, nil, nil
 }
 
 // relieve writes the largest chunks early if gathering is over its budget.
@@ -183,7 +132,7 @@ func (s *Store) relieve() {
 		return
 	}
 	const mostChunks = 4096
-	chunks := lowest(s.held, mostChunks, func(c *chunk) (int64, bool) { return -int64(c.size), true })
+	chunks := lowest(s.held, mostChunks, func(c *chunk) (int64, bool) { return -int64(c.Size), true })
 	count := 0
 	for excess := s.heldBytes - s.limits.GatherBytes*7/8; excess > 0 && count < len(chunks); count++ {
 		excess -= chunks[count].heldBytes
@@ -193,16 +142,28 @@ func (s *Store) relieve() {
 
 // writeChunks sends chunks that are held to the disk.
 func (s *Store) writeChunks(chunks ...*chunk) {
-	blobs := make([]*blob, len(chunks))
+	blobs := make([]*blob.Ref, len(chunks))
 	for i, c := range chunks {
 		s.seal(c)
 		s.unhold(c)
-		blobs[i] = &c.blob
+		blobs[i] = &c.Ref
 	}
-	s.submit(&Write{}, blobs...)
+	s.blobs.Put(blobs...)
 	for _, c := range chunks {
 		if s.isCrumb(c) {
 			c.slot.wheel.crumbs++
 		}
 	}
+}
+
+// land takes the data of a blob that has reached the disk. That of a chunk that was
+// saved just before its time may stay as its window, since readers of the newest log
+// file wait while that is synced.
+func (s *Store) land(b *blob.Ref) {
+	if b.WantedSoon && s.windowBytes+cap(b.Data) <= s.limits.WindowBytes/4 {
+		s.windowBytes += cap(b.Data)
+		return
+	}
+	s.recycle(b.Data)
+	b.Data = nil
 }

@@ -1,6 +1,10 @@
 package wheel
 
-import "math"
+import (
+	"math"
+
+	"example.com/kdelay/wheel/internal/blob"
+)
 
 // Upkeep does one small step of cascading, tidying and compacting the index, and
 // reports whether there was any to do. Call it until there is none, and again
@@ -9,10 +13,10 @@ import "math"
 // All of that writes new blobs before a save frees the old ones. So when room is
 // short it stops until the save that [Store.WantsSave] asks for.
 func (s *Store) Upkeep(now int64) (busy bool) {
-	if s.AwaitsDisk() || s.mustFree() || s.err != nil {
+	if s.AwaitsDisk() || s.mustFree() || s.blobs.Err() != nil {
 		return false
 	}
-	busy, s.hurried = s.compact(), false
+	busy, s.hurried = s.index.Compact(), false
 	// A wheel keeps its turn for a while, so that few chunks gather at once.
 	const stepsPerTurn = 256
 	for range s.wheels {
@@ -32,8 +36,7 @@ func (s *Store) Upkeep(now int64) (busy bool) {
 
 // AwaitsDisk reports that upkeep can go on only when the backend has caught up.
 func (s *Store) AwaitsDisk() bool {
-	applied, _ := s.backend.Applied()
-	return s.backlogged() || applied < s.warmedBy || s.saving && s.outweighsRoom(s.spentBytes+s.freeingBytes)
+	return s.backlogged() || s.blobs.Prefetching() || s.blobs.Saving() && s.outweighsRoom(s.blobs.FreedBytes()+s.freeingBytes)
 }
 
 // Pressed reports that upkeep has fallen behind, and should not be put off.
@@ -50,10 +53,10 @@ func (w *Wheel) cascade(now int64) bool {
 		w.store.readAhead(s)
 		return true
 	}
-	for budget := w.store.limits.stepBytes(); budget > 0 && min(s.warm, len(s.chunks)) > 0 && w.store.err == nil; {
+	for budget := w.store.limits.stepBytes(); budget > 0 && min(s.warm, len(s.chunks)) > 0 && w.store.blobs.Err() == nil; {
 		c := s.chunks[len(s.chunks)-1]
 		budget, s.warm = budget-c.bytesLeft(), s.warm-1
-		if tick := spanAt(0, c.head.Due); tick == spanAt(0, c.lastDue) && c.stage != gathering {
+		if tick := spanAt(0, c.head.Due); tick == spanAt(0, c.lastDue) && c.Stage != blob.Buffering {
 			// A peak: the whole chunk shares one slot of level 0, so it moves unread.
 			s.count(c.head.Due, -c.count)
 			w.detach(c)
@@ -72,13 +75,12 @@ func (s *Store) readAhead(from *slot) {
 	var ids []uint64
 	for budget := 16 * s.limits.ChunkBytes; budget > 0 && from.warm < len(from.chunks); {
 		from.warm++
-		if c := from.chunks[len(from.chunks)-from.warm]; c.stage == stored {
-			ids, budget = append(ids, c.id), budget-max(c.size, s.limits.ChunkBytes/16)
+		if c := from.chunks[len(from.chunks)-from.warm]; c.Stage == blob.Stored {
+			ids, budget = append(ids, c.ID), budget-max(c.Size, s.limits.ChunkBytes/16)
 		}
 	}
 	if len(ids) > 0 {
-		s.submit(&Write{Warm: ids})
-		s.warmedBy = s.submitted
+		s.blobs.Prefetch(ids)
 	}
 }
 
@@ -125,7 +127,7 @@ func (w *Wheel) tidy(now int64) bool {
 	}
 	for budget := w.store.limits.stepBytes(); budget > 0 && len(w.untidy) > 0; w.untidy = w.untidy[1:] {
 		c := w.untidy[0]
-		if c.stage == gone {
+		if c.Stage == blob.Freed {
 			continue
 		}
 		budget -= max(c.bytesLeft(), w.store.limits.stepBytes()/128) // each read can wait for the disk
@@ -170,5 +172,5 @@ func (w *Wheel) holdsDead(rest []byte) bool {
 }
 
 func (s *Store) isCrumb(c *chunk) bool {
-	return c.stage >= writing && c.size < s.limits.ChunkBytes/8
+	return c.Stage >= blob.Writing && c.Size < s.limits.ChunkBytes/8
 }

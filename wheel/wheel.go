@@ -4,6 +4,8 @@ import (
 	"container/heap"
 	"math"
 	"slices"
+
+	"example.com/kdelay/wheel/internal/blob"
 )
 
 // Wheel hands items back in the order of their keys.
@@ -46,7 +48,7 @@ func (w *Wheel) add(item Item, now int64) {
 	c := s.open
 	switch {
 	case c == nil:
-		c = &chunk{blob: blob{id: w.store.nextID()}, head: item.Key, lowID: item.ID}
+		c = &chunk{Ref: blob.Ref{ID: w.store.blobs.NextID()}, head: item.Key, lowID: item.ID}
 		s.open = c
 		s.attach(c)
 		heap.Push(&w.merge, c)
@@ -55,20 +57,20 @@ func (w *Wheel) add(item Item, now int64) {
 		c.head = item.Key
 		heap.Fix(&w.merge, c.heapAt)
 	}
-	before := c.size
+	before := c.Size
 	w.store.gather(c, item)
 	s.count(item.Due, 1)
 	w.count++
-	w.bytes += int64(c.size - before)
+	w.bytes += int64(c.Size - before)
 	// Chunks that fill side by side differ in size, or all would be sorted in one step.
-	if c.size*16 >= w.store.limits.ChunkBytes*int(8+c.id%16) {
+	if c.Size*16 >= w.store.limits.ChunkBytes*int(8+c.ID%16) {
 		w.store.writeChunks(c)
 	}
 }
 
 // Head returns the lowest key, of a live item or a dead one. It does no I/O.
 func (w *Wheel) Head() (Key, bool) {
-	if len(w.merge) == 0 || w.store.err != nil {
+	if len(w.merge) == 0 || w.store.blobs.Err() != nil {
 		return Key{}, false
 	}
 	return w.merge[0].head, true
@@ -79,15 +81,15 @@ func (w *Wheel) Head() (Key, bool) {
 // one. Once it is done, First, Peek and Pop have no dead items to skip.
 func (w *Wheel) Trim(maxBytes int) (done bool) {
 	const itemCostBytes = 64 // the merge's work for an item, however small
-	for used := 0; len(w.merge) > 0 && w.store.err == nil && !w.live(w.merge[0].head.ID); {
+	for used := 0; len(w.merge) > 0 && w.store.blobs.Err() == nil && !w.live(w.merge[0].head.ID); {
 		if used > max(0, maxBytes) {
 			return false
 		}
-		before := w.store.readBytes
+		before := w.store.bytesRead()
 		size := len(w.take().Payload)
 		w.deadBytes = max(0, w.deadBytes-int64(size))
 		w.store.changed = true
-		used += max(itemCostBytes, size, w.store.readBytes-before)
+		used += max(itemCostBytes, size, w.store.bytesRead()-before)
 	}
 	return true
 }
@@ -121,7 +123,7 @@ func (w *Wheel) Pop() (Item, bool) {
 		return Item{}, false
 	}
 	item := w.take()
-	return item, w.store.err == nil
+	return item, w.store.blobs.Err() == nil
 }
 
 func (w *Wheel) take() Item {
@@ -166,7 +168,7 @@ type Scan struct {
 func (w *Wheel) Scan(scan *Scan, maxBytes int, visit func(Item) bool) (over bool) {
 	const mostChunks = 256
 	chunks := lowest(w.merge, mostChunks, func(c *chunk) (int64, bool) {
-		return int64(c.id), c.id > scan.searched && c.lowID < scan.BelowID && c.lastDue >= scan.DueFrom
+		return int64(c.ID), c.ID > scan.searched && c.lowID < scan.BelowID && c.lastDue >= scan.DueFrom
 	})
 	for _, c := range chunks {
 		if maxBytes <= 0 {
@@ -181,7 +183,7 @@ func (w *Wheel) Scan(scan *Scan, maxBytes int, visit func(Item) bool) (over bool
 				return false
 			}
 		}
-		scan.searched = c.id
+		scan.searched = c.ID
 	}
 	return len(chunks) < mostChunks
 }

@@ -1,9 +1,12 @@
-package wheel
+package index
 
 import "slices"
 
-// mostRuns is how many runs the index may have before the store is full.
+// mostRuns is how many runs the index may have before it is behind.
 const mostRuns = 40
+
+// Behind reports that lookups have grown slow, so that changes should wait for [Index.Compact].
+func (x *Index) Behind() bool { return len(x.runs) > mostRuns }
 
 // compaction merges neighbouring runs of the index into one, a step at a time.
 // They serve lookups until it ends, so a crash costs only the work.
@@ -22,14 +25,13 @@ type runCursor struct {
 	blocks          []*block
 }
 
-// compact does a step of compaction, and reports whether there was any to do.
+// Compact does a step of compaction, and reports whether there was any to do.
 // The newest runs go first: they are small, and more keep coming.
-func (s *Store) compact() bool {
-	x := &s.index
+func (x *Index) Compact() bool {
 	if inputs := x.crowded(); len(inputs) > 0 {
 		x.startCompaction(inputs, nil)
 	} else if x.useless != nil && len(x.compactions) == 0 {
-		if s.flushJournal(); len(x.runs) > 0 {
+		if x.Flush(); len(x.runs) > 0 {
 			x.startCompaction(x.runs, x.useless)
 		}
 		x.useless = nil
@@ -38,19 +40,19 @@ func (s *Store) compact() bool {
 		return false
 	}
 	c := x.compactions[len(x.compactions)-1]
-	if s.mergeSome(c) || s.err != nil {
+	if x.mergeSome(c) || x.blobs.Err() != nil {
 		return true
 	}
 
 	var output []*run
 	if c.output.count > 0 {
-		output = append(output, s.finishRun(c.output))
+		output = append(output, x.finishRun(c.output))
 	}
 	at := slices.Index(x.runs, c.inputs[0])
 	x.runs = slices.Replace(x.runs, at, at+len(c.inputs), output...)
 	x.compactions = slices.Delete(x.compactions, len(x.compactions)-1, len(x.compactions))
 	for _, r := range c.inputs {
-		s.spendRun(r)
+		x.spendRun(r)
 	}
 	return true
 }
@@ -58,7 +60,7 @@ func (s *Store) compact() bool {
 // crowded returns the newest runs, if they are worth merging: from the oldest one
 // that those after it outweigh three times. An entry is thus written again once
 // for each fourfold growth of the index.
-func (x *index) crowded() []*run {
+func (x *Index) crowded() []*run {
 	free := x.runs
 	if len(x.compactions) > 0 {
 		busy := x.compactions[len(x.compactions)-1].inputs
@@ -76,7 +78,7 @@ func (x *index) crowded() []*run {
 	return nil
 }
 
-func (x *index) startCompaction(inputs []*run, useless func(value []byte) bool) {
+func (x *Index) startCompaction(inputs []*run, useless func(value []byte) bool) {
 	c := &compaction{inputs: slices.Clone(inputs), output: newRunBuilder(countOf(inputs)), useless: useless}
 	for _, r := range inputs {
 		c.cursors = append(c.cursors, runCursor{blocks: r.blocks})
@@ -85,13 +87,13 @@ func (x *index) startCompaction(inputs []*run, useless func(value []byte) bool) 
 }
 
 // mergeSome merges about a chunk's worth, and reports whether there may be more.
-func (s *Store) mergeSome(c *compaction) bool {
-	for budget := s.limits.ChunkBytes; budget > 0; {
-		var least IndexKey
+func (x *Index) mergeSome(c *compaction) bool {
+	for budget := x.blockBytes; budget > 0; {
+		var least Key
 		var newest *runCursor
 		for i := range c.cursors {
 			cursor := &c.cursors[i]
-			if len(cursor.entries) == 0 && !s.refill(cursor) {
+			if len(cursor.entries) == 0 && !x.refill(cursor) {
 				continue
 			}
 			switch key := readKey(cursor.entries); {
@@ -107,20 +109,20 @@ func (s *Store) mergeSome(c *compaction) bool {
 		}
 		var value []byte
 		if value, newest.entries = readValue(newest.entries); c.useless == nil || !c.useless(value) {
-			s.extendRun(c.output, least, value)
+			x.extendRun(c.output, least, value)
 		}
-		budget -= indexKeyBytes + len(value)
+		budget -= keyBytes + len(value)
 	}
 	return true
 }
 
 // refill moves a cursor to its next block, and reports whether there is one.
-func (s *Store) refill(cursor *runCursor) bool {
+func (x *Index) refill(cursor *runCursor) bool {
 	if len(cursor.blocks) == 0 {
 		return false
 	}
 	b := cursor.blocks[0]
-	s.view(&b.blob, func(data []byte) {
+	x.blobs.View(&b.Ref, func(data []byte) {
 		cursor.buffer = append(cursor.buffer[:0], b.entries(data)...)
 		cursor.entries = cursor.buffer
 	})

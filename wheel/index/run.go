@@ -1,9 +1,11 @@
-package wheel
+package index
 
 import (
 	"encoding/binary"
 	"math/bits"
 	"sort"
+
+	"example.com/kdelay/wheel/internal/blob"
 )
 
 // run is a sorted part of the index. It never changes.
@@ -13,7 +15,7 @@ type run struct {
 	blocks []*block
 	filter filter // is also kept in filterBlob
 	// filterBlob has no id until the run is finished.
-	filterBlob blob
+	filterBlob blob.Ref
 }
 
 func countOf(runs []*run) (count int) {
@@ -26,20 +28,20 @@ func countOf(runs []*run) (count int) {
 // block is a blob with a directory, then entries. The directory divides the keys
 // from first on into buckets of equal width, and says where each bucket starts.
 type block struct {
-	blob
-	first       IndexKey
+	blob.Ref
+	first       Key
 	buckets     int
 	bucketShift int // a bucket is 1<<bucketShift wide
 }
 
 const placeBytes = 4
 
-func (b *block) bucketOf(key IndexKey) uint64 { return (key.High - b.first.High) >> b.bucketShift }
+func (b *block) bucketOf(key Key) uint64 { return (key.High - b.first.High) >> b.bucketShift }
 
 func (b *block) entries(data []byte) []byte { return data[b.buckets*placeBytes:] }
 
-// search reports whether a run has a key, and leaves its value in index.found.
-func (s *Store) search(r *run, key IndexKey) (found bool) {
+// search reports whether a run has a key, and leaves its value in Index.found.
+func (x *Index) search(r *run, key Key) (found bool) {
 	after := sort.Search(len(r.blocks), func(i int) bool { return r.blocks[i].first.compare(key) > 0 })
 	if after == 0 {
 		return false
@@ -49,25 +51,25 @@ func (s *Store) search(r *run, key IndexKey) (found bool) {
 	if bucket >= uint64(b.buckets) {
 		return false
 	}
-	s.view(&b.blob, func(data []byte) {
+	x.blobs.View(&b.Ref, func(data []byte) {
 		rest := b.entries(data)[binary.BigEndian.Uint32(data[bucket*placeBytes:]):]
 		for len(rest) > 0 && readKey(rest).compare(key) < 0 {
 			_, rest = readValue(rest)
 		}
 		if found = len(rest) > 0 && readKey(rest) == key; found {
 			value, _ := readValue(rest)
-			s.index.found = append(s.index.found[:0], value...)
+			x.found = append(x.found[:0], value...)
 		}
 	})
 	return found
 }
 
-func (s *Store) spendRun(r *run) {
+func (x *Index) spendRun(r *run) {
 	for _, b := range r.blocks {
-		s.spend(&b.blob)
+		x.blobs.Free(&b.Ref)
 	}
-	if r.filterBlob.id != 0 {
-		s.spend(&r.filterBlob)
+	if r.filterBlob.ID != 0 {
+		x.blobs.Free(&r.filterBlob)
 	}
 }
 
@@ -80,20 +82,20 @@ func newFilter(keys int) filter {
 	// cap, more get through, and memory stays flat.
 	const bitsPerKey, mostWords = 12, 2 << 20
 	size := 8 * min(1+keys*bitsPerKey/64, mostWords)
-	return make(filter, size, size+checksumBytes)
+	return make(filter, size, size+blob.ChecksumBytes)
 }
 
-func (f filter) probe(key IndexKey) (word []byte, mask uint64) {
+func (f filter) probe(key Key) (word []byte, mask uint64) {
 	at, _ := bits.Mul64(key.High, uint64(len(f)/8))
 	return f[8*at:], 1<<(key.Low&63) | 1<<(key.Low>>6&63) | 1<<(key.Low>>12&63) | 1<<(key.Low>>18&63)
 }
 
-func (f filter) add(key IndexKey) {
+func (f filter) add(key Key) {
 	word, mask := f.probe(key)
 	binary.LittleEndian.PutUint64(word, binary.LittleEndian.Uint64(word)|mask)
 }
 
-func (f filter) mayHave(key IndexKey) bool {
+func (f filter) mayHave(key Key) bool {
 	word, mask := f.probe(key)
 	return binary.LittleEndian.Uint64(word)&mask == mask
 }
@@ -103,7 +105,7 @@ type runBuilder struct {
 	*run
 	entries []byte
 	waiting int
-	last    IndexKey
+	last    Key
 }
 
 func newRunBuilder(mostKeys int) *runBuilder {
@@ -111,39 +113,39 @@ func newRunBuilder(mostKeys int) *runBuilder {
 }
 
 // extendRun takes entries in the order of their keys.
-func (s *Store) extendRun(r *runBuilder, key IndexKey, value []byte) {
+func (x *Index) extendRun(r *runBuilder, key Key, value []byte) {
 	r.filter.add(key)
 	r.entries, r.last = appendEntry(r.entries, key, value), key
 	r.count++
 	r.waiting++
-	if len(r.entries) >= s.limits.ChunkBytes {
-		s.writeBlock(r)
+	if len(r.entries) >= x.blockBytes {
+		x.writeBlock(r)
 	}
 }
 
-func (s *Store) writeBlock(r *runBuilder) {
+func (x *Index) writeBlock(r *runBuilder) {
 	const keysPerBucket = 4 // at least; up to twice that
 	b := &block{first: readKey(r.entries)}
 	b.bucketShift = bits.Len64((r.last.High - b.first.High) / uint64(1+r.waiting/keysPerBucket))
 	b.buckets = int(b.bucketOf(r.last)) + 1
 
-	data := make([]byte, 0, b.buckets*placeBytes+len(r.entries)+checksumBytes)
+	data := make([]byte, 0, b.buckets*placeBytes+len(r.entries)+blob.ChecksumBytes)
 	for rest := r.entries; len(rest) > 0; _, rest = readValue(rest) {
 		for uint64(len(data)/placeBytes) <= b.bucketOf(readKey(rest)) {
 			data = binary.BigEndian.AppendUint32(data, uint32(len(r.entries)-len(rest)))
 		}
 	}
-	b.blob = s.newBlob(append(data, r.entries...))
-	s.submit(&Write{}, &b.blob)
-	r.bytes += b.size
+	b.Ref = x.blobs.New(append(data, r.entries...))
+	x.blobs.Put(&b.Ref)
+	r.bytes += b.Size
 	r.blocks, r.entries, r.waiting = append(r.blocks, b), r.entries[:0], 0
 }
 
-func (s *Store) finishRun(r *runBuilder) *run {
+func (x *Index) finishRun(r *runBuilder) *run {
 	if r.waiting > 0 {
-		s.writeBlock(r)
+		x.writeBlock(r)
 	}
-	r.filterBlob = s.newBlob(r.filter)
-	s.submit(&Write{}, &r.filterBlob)
+	r.filterBlob = x.blobs.New(r.filter)
+	x.blobs.Put(&r.filterBlob)
 	return r.run
 }

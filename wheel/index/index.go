@@ -1,0 +1,153 @@
+// Package index is a log-structured map from hashes to small values, which a
+// wheel's store saves in step with its wheels.
+//
+// Changes go to a journal in memory, and from there to a sorted run of large blobs:
+// a key of Badger's for each entry would cost five times as much. Runs are merged as
+// they pile up. Each has a Bloom filter in memory, so a new key seldom reads the disk.
+package index
+
+import (
+	"cmp"
+	"encoding/binary"
+	"slices"
+
+	"example.com/kdelay/wheel/internal/blob"
+	"example.com/kdelay/wheel/internal/words"
+)
+
+// Key is a key of the index. It should be a hash: lookups are
+// quick only if keys are spread evenly.
+type Key struct{ High, Low uint64 }
+
+const keyBytes = 16
+
+func (k Key) compare(other Key) int {
+	if k.High != other.High {
+		return cmp.Compare(k.High, other.High)
+	}
+	return cmp.Compare(k.Low, other.Low)
+}
+
+// Index is the map. Like the blobs that it is kept in, it is for one goroutine.
+type Index struct {
+	blobs                   *blob.Store
+	blockBytes, journalKeys int
+
+	// The latest entries, and where each key's last one is among them. Neither
+	// has pointers for the garbage collector to follow.
+	journal []byte
+	at      map[Key]int
+
+	runs        []*run        // oldest first
+	compactions []*compaction // each of newer runs than the one before
+	useless     func(value []byte) bool
+
+	found []byte
+}
+
+// New returns an empty index. It writes blobs of about blockBytes, and a run
+// whenever journalKeys keys have changed.
+func New(blobs *blob.Store, blockBytes, journalKeys int) *Index {
+	return &Index{blobs: blobs, blockBytes: blockBytes, journalKeys: journalKeys}
+}
+
+func appendEntry(dst []byte, key Key, value []byte) []byte {
+	dst = binary.BigEndian.AppendUint64(binary.BigEndian.AppendUint64(dst, key.High), key.Low)
+	return append(binary.AppendUvarint(dst, uint64(len(value))), value...)
+}
+
+func readKey(entries []byte) Key {
+	return Key{binary.BigEndian.Uint64(entries), binary.BigEndian.Uint64(entries[8:])}
+}
+
+// readValue returns the value of the first entry, and the entries after it.
+func readValue(entries []byte) (value, rest []byte) {
+	length, n := binary.Uvarint(entries[keyBytes:])
+	end := keyBytes + n + int(length)
+	return entries[keyBytes+n : end : end], entries[end:]
+}
+
+// Get returns the index's value for key, which is valid until the next call.
+func (x *Index) Get(key Key) (value []byte, found bool) {
+	if at, ok := x.at[key]; ok {
+		value, _ = readValue(x.journal[at:])
+		return value, true
+	}
+	for _, r := range slices.Backward(x.runs) {
+		if r.filter.mayHave(key) && x.search(r, key) {
+			return x.found, true
+		}
+	}
+	return nil, false
+}
+
+// Set gives key a copy of value.
+func (x *Index) Set(key Key, value []byte) {
+	const roomyEntryBytes = 64
+	if x.at == nil {
+		x.at = map[Key]int{}
+	}
+	x.at[key], x.journal = len(x.journal), appendEntry(x.journal, key, value)
+	if len(x.at) >= x.journalKeys || len(x.journal) >= x.journalKeys*roomyEntryBytes {
+		x.Flush()
+	}
+}
+
+// Len returns at least the number of keys, and at most a few times that.
+func (x *Index) Len() int { return len(x.at) + countOf(x.runs) }
+
+// NeededBytes is what the index may yet write without another Set: the journal, and
+// a copy of everything, since a compaction frees its inputs only at its end.
+func (x *Index) NeededBytes() int {
+	bytes := 2 * len(x.journal)
+	for _, r := range x.runs {
+		bytes += r.bytes + len(r.filter)
+	}
+	for _, c := range x.compactions {
+		bytes -= c.output.bytes
+	}
+	return bytes
+}
+
+// Sweep has [Index.Compact] delete the values that useless picks. It does
+// nothing while an earlier sweep is under way.
+func (x *Index) Sweep(useless func(value []byte) bool) {
+	if len(x.compactions) == 0 || x.compactions[0].useless == nil {
+		x.useless = useless
+	}
+}
+
+// Clear deletes every key.
+func (x *Index) Clear() {
+	for _, c := range x.compactions {
+		x.spendRun(c.output.run)
+	}
+	for _, r := range x.runs {
+		x.spendRun(r)
+	}
+	*x = *New(x.blobs, x.blockBytes, x.journalKeys)
+}
+
+// Flush turns the latest entries into a run.
+func (x *Index) Flush() {
+	if len(x.at) == 0 {
+		return
+	}
+	// A word has the start of a key above, and its place in the journal below.
+	const placeBits = 32
+	entry := func(word uint64) []byte { return x.journal[uint32(word):] }
+	order := make([]uint64, 0, len(x.at))
+	for key, at := range x.at {
+		order = append(order, key.High>>placeBits<<placeBits|uint64(at))
+	}
+	words.Sort(order, placeBits, func(a, b uint64) int { return readKey(entry(a)).compare(readKey(entry(b))) })
+
+	output := newRunBuilder(len(order))
+	for _, word := range order {
+		value, _ := readValue(entry(word))
+		x.extendRun(output, readKey(entry(word)), value)
+	}
+	x.runs = append(x.runs, x.finishRun(output))
+	x.journal = x.journal[:0]
+	clear(x.at)
+}
