@@ -10,8 +10,8 @@ import (
 
 // chunk is some of one slot's items, and a cursor over them.
 type chunk struct {
-	// Once it is stored, its data is a window, which starts at windowAt and holds
-	// at least the head item, or is nil.
+	// Once it is stored, Data is nil or a window: a copy of the part that starts at
+	// windowAt, with at least the head item.
 	blob.Ref
 	slot *slot
 
@@ -21,11 +21,11 @@ type chunk struct {
 	count   int   // items left
 	cursor  int   // where the head item starts
 
-	pages    [][]byte // while it gathers
+	pages    [][]byte // its items, until it is sealed
 	windowAt int
 
-	heapAt, slotAt, heldAt int // in Wheel.merge, slot.chunks and Store.held
-	heldBytes              int // its part of Store.heldBytes
+	heapAt, slotAt, bufferedAt int // in Wheel.merge, slot.chunks and Store.buffered
+	bufferedBytes              int // its part of Store.bufferedBytes
 }
 
 func (c *chunk) bytesLeft() int { return c.Size - c.cursor }
@@ -39,7 +39,7 @@ func (s *Store) unread(c *chunk, atLeast int) []byte {
 		s.blobs.View(&c.Ref, func(data []byte) {
 			rest := data[c.cursor:]
 			_, _, headEnd := readHead(rest)
-			s.openWindow(c, rest, max(atLeast, headEnd+longestHead))
+			s.openWindow(c, rest, max(atLeast, headEnd+maxHeadBytes))
 		})
 	}
 	if c.Data == nil {
@@ -48,8 +48,8 @@ func (s *Store) unread(c *chunk, atLeast int) []byte {
 	return c.Data[c.cursor-c.windowAt:]
 }
 
-// bytesRead returns how much has ever been read from blobs.
-func (s *Store) bytesRead() int { return s.readBytes + s.blobs.CheckedBytes() }
+// totalReadBytes returns how much has ever been read from blobs.
+func (s *Store) totalReadBytes() int { return s.copiedBytes + s.blobs.CheckedBytes() }
 
 // remainder returns all that is left of a chunk, and keeps no window on it.
 func (s *Store) remainder(c *chunk) []byte {
@@ -59,9 +59,9 @@ func (s *Store) remainder(c *chunk) []byte {
 	return rest
 }
 
-// windowAllowance shrinks as windows use up their budget, so that any number of
+// windowLimit shrinks as windows use up their budget, so that any number of
 // chunks can be merged: n of them settle at a share of 1/(n+256) each.
-func (s *Store) windowAllowance() int { return (s.limits.WindowBytes - s.windowBytes) / 256 }
+func (s *Store) windowLimit() int { return (s.limits.WindowBytes - s.windowBytes) / 256 }
 
 // openWindow copies up to size bytes of a chunk's rest. It reuses the last window
 // that was closed, so that a merge makes no garbage and stays in the CPU's cache.
@@ -75,7 +75,7 @@ func (s *Store) openWindow(c *chunk, rest []byte, size int) {
 	}
 	c.Data, c.windowAt = append(window, rest...), c.cursor
 	s.windowBytes += cap(c.Data)
-	s.readBytes += len(c.Data)
+	s.copiedBytes += len(c.Data)
 }
 
 func (s *Store) closeWindow(c *chunk) {
@@ -91,7 +91,7 @@ func (s *Store) advance(c *chunk, itemBytes int, rest []byte) {
 	c.cursor += itemBytes
 	head, _, headEnd := readHead(rest)
 	c.head = head
-	if len(rest) < min(c.bytesLeft(), headEnd+longestHead) {
+	if len(rest) < min(c.bytesLeft(), headEnd+maxHeadBytes) {
 		s.closeWindow(c)
 	}
 }

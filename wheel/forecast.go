@@ -1,6 +1,6 @@
 package wheel
 
-// Len returns the number of items, including dead ones that are not tidied yet.
+// Len returns the number of items, including dead ones that are not cleaned away yet.
 func (w *Wheel) Len() int64 { return w.count }
 
 // Spread tells visit roughly when the items that are due before end come due:

@@ -14,9 +14,9 @@ func (s *Store) Set(key IndexKey, value []byte) { s.index.Set(key, value) }
 // IndexLen returns at least the number of keys, and at most a few times that.
 func (s *Store) IndexLen() int { return s.index.Len() }
 
-// SweepIndex has [Store.Upkeep] delete the values that useless picks. It does
+// SweepIndex has [Store.Upkeep] delete the values that obsolete picks. It does
 // nothing while an earlier sweep is under way.
-func (s *Store) SweepIndex(useless func(value []byte) bool) { s.index.Sweep(useless) }
+func (s *Store) SweepIndex(obsolete func(value []byte) bool) { s.index.Sweep(obsolete) }
 
 // ClearIndex deletes every key.
 func (s *Store) ClearIndex() {

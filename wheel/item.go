@@ -30,8 +30,8 @@ type Item struct {
 	Payload []byte
 }
 
-// longestHead bounds what precedes a payload: the key and the payload's length.
-const longestHead = 4 * binary.MaxVarintLen64
+// maxHeadBytes bounds what precedes a payload: the key and the payload's length.
+const maxHeadBytes = 4 * binary.MaxVarintLen64
 
 func appendItem(dst []byte, item Item) []byte {
 	dst = binary.AppendUvarint(dst, uint64(item.Due))

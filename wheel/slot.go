@@ -30,11 +30,11 @@ func spanFor(due, now int64) span {
 
 func (s span) width() int64 { return 1 << (tickBits + levelBits*s.level) }
 
-// ripeAt is when the span becomes near.
-func (s span) ripeAt() int64 { return s.start - s.width()/4 }
+// cascadeAt is when the span becomes near, and so is due to cascade.
+func (s span) cascadeAt() int64 { return s.start - s.width()/4 }
 
 func (s span) near(now int64) bool {
-	return s.ripeAt() <= now && now < s.start+s.width()+s.width()/4
+	return s.cascadeAt() <= now && now < s.start+s.width()+s.width()/4
 }
 
 // id packs the span into one word, the fastest kind of map key.
@@ -43,11 +43,11 @@ func (s span) id() int64 { return s.start | s.level }
 // slot is an occupied span.
 type slot struct {
 	span
-	wheel  *Wheel
-	chunks []*chunk
-	open   *chunk // the one that gathers new items, if any
-	at     int    // in Wheel.slots
-	warm   int    // about how many of its last chunks a cascade has had read ahead
+	wheel      *Wheel
+	chunks     []*chunk
+	open       *chunk // the one that takes new items, if any
+	at         int    // in Wheel.slots
+	prefetched int    // about how many of its last chunks are prefetched for a cascade
 	// counts says how the items spread over the span, for forecasts. It has
 	// one part at level 0, and fanOut above.
 	counts []int64

@@ -15,11 +15,11 @@ type Limits struct {
 	// GatherBytes is shared by the chunks that are not written yet. Past it the
 	// largest go early, so a small budget over many slots makes small chunks.
 	GatherBytes int
-	// BacklogBytes may wait for the disk before the store is full.
+	// BacklogBytes may wait for the disk before the store is [Store.Full].
 	BacklogBytes int
 	// WindowBytes is shared by the chunks that are being merged.
 	WindowBytes int
-	// IndexChanges is how many changed keys the index gathers before it writes them.
+	// IndexChanges is how many changed keys the index buffers before it writes them.
 	IndexChanges int
 }
 
@@ -28,10 +28,10 @@ func DefaultLimits() Limits {
 	return Limits{ChunkBytes: 256 << 10, GatherBytes: 32 << 20, BacklogBytes: 16 << 20, WindowBytes: 16 << 20, IndexChanges: 100_000}
 }
 
-// stepBytes is the size of the smallest full chunk, and so makes a step of one.
+// stepBytes is how much one step of upkeep handles: the smallest full chunk.
 func (l Limits) stepBytes() int { return (l.ChunkBytes + 1) / 2 }
 
-// fullChunkBytes has room for the largest full chunk, unless its items are large.
+// fullChunkBytes is enough for the largest full chunk, unless its items are large.
 func (l Limits) fullChunkBytes() int { return l.ChunkBytes * 3 / 2 }
 
 // Store holds wheels, and a key-value index that is saved in step with them.
@@ -44,12 +44,12 @@ type Store struct {
 
 	// Of upkeep.
 	turn, stepsLeft int
-	hurried         bool // the last cascade had used most of its time
+	cascadeLate     bool // the last cascade ran close to its slot's start
 
-	held        []*chunk // gathering or sealed
-	heldBytes   int
-	windowBytes int
-	readBytes   int // all that was ever copied to a window
+	buffered      []*chunk // those that are only in memory
+	bufferedBytes int
+	windowBytes   int
+	copiedBytes   int // all that was ever copied to a window
 
 	// Since the last save.
 	changed                     bool
@@ -97,7 +97,7 @@ func (s *Store) Full() bool { return s.backlogged() || s.index.Behind() }
 // chunk. When room is short, [Store.WantsSave] asks for that save early.
 func (s *Store) Room() int64 {
 	s.blobs.Poll()
-	return s.blobs.Room() - int64(s.heldBytes+s.index.NeededBytes())
+	return s.blobs.Room() - int64(s.bufferedBytes+s.index.NeededBytes())
 }
 
 func (s *Store) backlogged() bool {
@@ -105,20 +105,20 @@ func (s *Store) backlogged() bool {
 	return s.blobs.BacklogBytes() > s.limits.BacklogBytes
 }
 
-func (s *Store) hold(c *chunk) {
-	c.heldAt = len(s.held)
-	s.held = append(s.held, c)
+func (s *Store) addBuffered(c *chunk) {
+	c.bufferedAt = len(s.buffered)
+	s.buffered = append(s.buffered, c)
 }
 
-func (s *Store) unhold(c *chunk) {
-	s.held = removeAt(s.held, c.heldAt, func(c *chunk) *int { return &c.heldAt })
-	s.charge(c, -c.heldBytes)
+func (s *Store) removeBuffered(c *chunk) {
+	s.buffered = removeAt(s.buffered, c.bufferedAt, func(c *chunk) *int { return &c.bufferedAt })
+	s.addBufferedBytes(c, -c.bufferedBytes)
 }
 
-// release gives up all that a chunk occupies.
-func (s *Store) release(c *chunk) {
+// free gives up a chunk's memory, and its space on disk as of the next save.
+func (s *Store) free(c *chunk) {
 	if c.Stage <= blob.Sealed {
-		s.unhold(c)
+		s.removeBuffered(c)
 	} else {
 		s.closeWindow(c)
 		s.blobs.Free(&c.Ref)
@@ -126,40 +126,40 @@ func (s *Store) release(c *chunk) {
 	c.Stage, c.pages, c.Data = blob.Freed, nil, nil
 }
 
-// relieve writes the largest chunks early if gathering is over its budget.
-func (s *Store) relieve() {
-	if s.heldBytes <= s.limits.GatherBytes {
+// spill writes the largest chunks early if the buffers are over their limit.
+func (s *Store) spill() {
+	if s.bufferedBytes <= s.limits.GatherBytes {
 		return
 	}
-	const mostChunks = 4096
-	chunks := lowest(s.held, mostChunks, func(c *chunk) (int64, bool) { return -int64(c.Size), true })
+	const maxChunks = 4096
+	chunks := lowest(s.buffered, maxChunks, func(c *chunk) (int64, bool) { return -int64(c.Size), true })
 	count := 0
-	for excess := s.heldBytes - s.limits.GatherBytes*7/8; excess > 0 && count < len(chunks); count++ {
-		excess -= chunks[count].heldBytes
+	for excess := s.bufferedBytes - s.limits.GatherBytes*7/8; excess > 0 && count < len(chunks); count++ {
+		excess -= chunks[count].bufferedBytes
 	}
 	s.writeChunks(chunks[:count]...)
 }
 
-// writeChunks sends chunks that are held to the disk.
+// writeChunks sends buffered chunks to the disk.
 func (s *Store) writeChunks(chunks ...*chunk) {
 	blobs := make([]*blob.Ref, len(chunks))
 	for i, c := range chunks {
 		s.seal(c)
-		s.unhold(c)
+		s.removeBuffered(c)
 		blobs[i] = &c.Ref
 	}
 	s.blobs.Put(blobs...)
 	for _, c := range chunks {
-		if s.isCrumb(c) {
-			c.slot.wheel.crumbs++
+		if s.isSmall(c) {
+			c.slot.wheel.smallChunks++
 		}
 	}
 }
 
-// land takes the data of a blob that has reached the disk. That of a chunk that was
-// saved just before its time may stay as its window, since readers of the newest log
-// file wait while that is synced.
-func (s *Store) land(b *blob.Ref) {
+// onStored drops the in-memory copy of a blob that has reached the disk. A chunk that
+// is due soon keeps it as its window, because a read of the newest log file can
+// block while that file is synced.
+func (s *Store) onStored(b *blob.Ref) {
 	if b.WantedSoon && s.windowBytes+cap(b.Data) <= s.limits.WindowBytes/4 {
 		s.windowBytes += cap(b.Data)
 		return

@@ -74,7 +74,7 @@ type coldDisk struct {
 
 func (d *coldDisk) Submit(write *wheel.Write) {
 	d.writes++
-	for _, id := range write.Warm {
+	for _, id := range write.Prefetch {
 		d.warmedBy[id] = d.writes
 	}
 	d.Memory.Submit(write)
@@ -344,7 +344,7 @@ func TestUpkeepOnAFullStoreNeverRunsOutOfSpace(t *testing.T) {
 	}
 }
 
-func TestAScanAndATidyingOfTinyChunksGoInBoundedSteps(t *testing.T) {
+func TestAScanAndACleaningOfTinyChunksGoInBoundedSteps(t *testing.T) {
 	const count, mostReads = 3000, 300
 	backend := &coldDisk{Memory: wheeltest.NewMemory()}
 	store, _ := openStore(t, backend, wheel.Limits{ChunkBytes: 256 << 10, BacklogBytes: 1 << 20}) // each item is written at once

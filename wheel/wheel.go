@@ -21,14 +21,14 @@ type Wheel struct {
 	slotAt map[int64]*slot // by span.id
 	merge  merge
 
-	count     int64 // items, dead ones included
-	bytes     int64
-	deadBytes int64 // an estimate
-	crumbs    int   // small chunks on their way to the disk or on it
+	count       int64 // items, dead ones included
+	bytes       int64
+	deadBytes   int64 // an estimate
+	smallChunks int   // see Store.isSmall
 
-	ripeAt   int64    // no slot needs a cascade before this time
-	untidy   []*chunk // what is left of the current tidying
-	tidiedAt int64
+	cascadeAt int64    // no slot needs a cascade before this time
+	toClean   []*chunk // what is left of the current cleaning pass
+	cleanedAt int64
 }
 
 // ID names the wheel across saves. No other wheel of the store ever has it.
@@ -37,10 +37,10 @@ func (w *Wheel) ID() uint64 { return w.id }
 // Bytes estimates the size of the live items.
 func (w *Wheel) Bytes() int64 { return max(0, w.bytes-w.deadBytes) }
 
-// Add files a copy of item.
+// Add inserts a copy of item.
 func (w *Wheel) Add(item Item, now int64) {
 	w.add(item, now)
-	w.store.relieve()
+	w.store.spill()
 }
 
 func (w *Wheel) add(item Item, now int64) {
@@ -52,17 +52,17 @@ func (w *Wheel) add(item Item, now int64) {
 		s.open = c
 		s.attach(c)
 		heap.Push(&w.merge, c)
-		w.store.hold(c)
+		w.store.addBuffered(c)
 	case item.Compare(c.head) < 0:
 		c.head = item.Key
 		heap.Fix(&w.merge, c.heapAt)
 	}
 	before := c.Size
-	w.store.gather(c, item)
+	w.store.bufferItem(c, item)
 	s.count(item.Due, 1)
 	w.count++
 	w.bytes += int64(c.Size - before)
-	// Chunks that fill side by side differ in size, or all would be sorted in one step.
+	// The limit varies by chunk, so that those that fill at one rate are not all sorted at once.
 	if c.Size*16 >= w.store.limits.ChunkBytes*int(8+c.ID%16) {
 		w.store.writeChunks(c)
 	}
@@ -85,11 +85,11 @@ func (w *Wheel) Trim(maxBytes int) (done bool) {
 		if used > max(0, maxBytes) {
 			return false
 		}
-		before := w.store.bytesRead()
+		before := w.store.totalReadBytes()
 		size := len(w.take().Payload)
 		w.deadBytes = max(0, w.deadBytes-int64(size))
 		w.store.changed = true
-		used += max(itemCostBytes, size, w.store.bytesRead()-before)
+		used += max(itemCostBytes, size, w.store.totalReadBytes()-before)
 	}
 	return true
 }
@@ -106,11 +106,11 @@ func (w *Wheel) Peek() (Item, bool) {
 	if _, ok := w.First(); !ok {
 		return Item{}, false
 	}
-	data := w.store.unread(w.merge[0], w.store.windowAllowance())
+	data := w.store.unread(w.merge[0], w.store.windowLimit())
 	if data == nil {
 		return Item{}, false
 	}
-	if w.store.windowAllowance() <= 0 {
+	if w.store.windowLimit() <= 0 {
 		w.store.closeWindow(w.merge[0]) // an item may wait long, and be large
 	}
 	item, _ := readItem(data)
@@ -128,7 +128,7 @@ func (w *Wheel) Pop() (Item, bool) {
 
 func (w *Wheel) take() Item {
 	c := w.merge[0]
-	data := w.store.unread(c, w.store.windowAllowance())
+	data := w.store.unread(c, w.store.windowLimit())
 	if data == nil {
 		return Item{}
 	}
@@ -151,8 +151,8 @@ func (w *Wheel) take() Item {
 // live. Once enough are, the wheel gives their space back.
 func (w *Wheel) Discard(payloadBytes int64) { w.deadBytes += payloadBytes }
 
-// Scan is a search for items by id, which goes on over several calls. Its zero
-// progress is the start, so a copy of it is a bookmark.
+// Scan is a search for items by id, which goes on over several calls. A copy of it
+// keeps its progress, and so can resume from there.
 type Scan struct {
 	FromID, BelowID int64
 	DueFrom         int64
@@ -166,8 +166,8 @@ type Scan struct {
 // the next call can then show an item again. An item that moves between calls can
 // be missed.
 func (w *Wheel) Scan(scan *Scan, maxBytes int, visit func(Item) bool) (over bool) {
-	const mostChunks = 256
-	chunks := lowest(w.merge, mostChunks, func(c *chunk) (int64, bool) {
+	const maxChunks = 256
+	chunks := lowest(w.merge, maxChunks, func(c *chunk) (int64, bool) {
 		return int64(c.ID), c.ID > scan.searched && c.lowID < scan.BelowID && c.lastDue >= scan.DueFrom
 	})
 	for _, c := range chunks {
@@ -185,13 +185,13 @@ func (w *Wheel) Scan(scan *Scan, maxBytes int, visit func(Item) bool) (over bool
 		}
 		scan.searched = c.ID
 	}
-	return len(chunks) < mostChunks
+	return len(chunks) < maxChunks
 }
 
 // Drop takes the wheel and all its items out of the store.
 func (w *Wheel) Drop() {
 	for _, c := range w.merge {
-		w.store.release(c)
+		w.store.free(c)
 	}
 	w.store.wheels = slices.DeleteFunc(w.store.wheels, func(other *Wheel) bool { return other == w })
 	*w = Wheel{}
@@ -205,7 +205,7 @@ func (w *Wheel) slot(at span) *slot {
 		s.wheel, s.at = w, len(w.slots)
 		w.slots = append(w.slots, s)
 		w.slotAt[at.id()] = s
-		w.ripeAt = math.MinInt64
+		w.cascadeAt = math.MinInt64
 	}
 	return s
 }
@@ -232,10 +232,10 @@ func (w *Wheel) detach(c *chunk) {
 func (w *Wheel) remove(c *chunk) {
 	w.count -= int64(c.count)
 	w.bytes -= int64(c.bytesLeft())
-	if w.store.isCrumb(c) {
-		w.crumbs--
+	if w.store.isSmall(c) {
+		w.smallChunks--
 	}
 	heap.Remove(&w.merge, c.heapAt)
 	w.detach(c)
-	w.store.release(c)
+	w.store.free(c)
 }

@@ -199,8 +199,8 @@ func (d *database) flushMemtable(probe func() error) error {
 }
 
 // rollLog starts a new log file, if the newest has at least so many bytes.
-func (d *database) rollLog(leastBytes int64) error {
-	if _, length := d.internals.newestLog(); int64(length) < leastBytes {
+func (d *database) rollLog(minBytes int64) error {
+	if _, length := d.internals.newestLog(); int64(length) < minBytes {
 		return nil
 	}
 	d.internals.endLog()

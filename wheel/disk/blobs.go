@@ -133,9 +133,9 @@ func (b *blobs) remove(ids []uint64) error {
 	return b.write(entries)
 }
 
-// warm maps a blob's pages, by summing them. Other damage than a fault is for its
+// prefetch maps a blob's pages, by summing them. Other damage than a fault is for its
 // reader to find.
-func (b *blobs) warm(id uint64) error {
+func (b *blobs) prefetch(id uint64) error {
 	err := b.view(id, func(value []byte) error {
 		crc32.ChecksumIEEE(value)
 		return nil

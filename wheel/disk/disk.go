@@ -220,8 +220,8 @@ func (d *Disk) apply(write *wheel.Write) error {
 	if err := d.blobs.remove(write.Delete); err != nil {
 		return err
 	}
-	for _, id := range write.Warm {
-		if err := d.blobs.warm(id); err != nil {
+	for _, id := range write.Prefetch {
+		if err := d.blobs.prefetch(id); err != nil {
 			return err
 		}
 	}

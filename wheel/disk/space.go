@@ -5,7 +5,7 @@ import "time"
 // A log file is collected once this share of it is dead. Collecting writes the rest
 // again, and the rest often dies soon too, so it is put off until space is wanted.
 const (
-	deadShareAtLeisure = 0.9
+	deadShareByDefault = 0.9
 	deadShareIfBloated = 0.2
 	deadShareIfFull    = 0.05
 )
@@ -16,11 +16,11 @@ const (
 // is just when reclaiming would start, and Badger would not survive finding no
 // space for a table that it has created.
 func (d *Disk) probe() (err error) {
-	const pause, mostPauses, noiseBytes = 100 * time.Millisecond, 10, 2 << 20
+	const pause, maxPauses, noiseBytes = 100 * time.Millisecond, 10, 2 << 20
 	if d.blobs.writtenBytes-d.measuredAt > d.volume.logFileBytes() {
 		d.measureFiles()
 	}
-	for range mostPauses {
+	for range maxPauses {
 		if d.freeBytes, err = d.volume.probe(); err != nil {
 			return err
 		}
@@ -68,7 +68,7 @@ func (d *Disk) reclaim(idle bool) (bool, error) {
 	case d.collecting && d.fileBytes > live*9/8+2*logFile:
 		return true, d.collect(deadShareIfBloated)
 	case d.collecting:
-		return true, d.collect(deadShareAtLeisure)
+		return true, d.collect(deadShareByDefault)
 	// A compaction rewrites the whole tree, so it waits for garbage in proportion to
 	// the store. The bar is lower when idle, so that less is left for a busy time.
 	case deleted >= max(2*logFile, live/8), idle && deleted >= max(1<<20, live/32), d.blobs.needsCompaction():

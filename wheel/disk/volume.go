@@ -18,8 +18,8 @@ import (
 // ErrNoSpace means that the volume has too few bytes or inodes left for the store.
 var ErrNoSpace = errors.New("the volume is full")
 
-// leastInodes is more than Badger creates between two probes.
-const leastInodes = 16
+// minInodes is more than Badger creates between two probes.
+const minInodes = 16
 
 // volume is a store's directory, and the first failure in it.
 type volume struct {
@@ -119,8 +119,8 @@ func (v *volume) check(stats volumeStats, times int64) error {
 	switch {
 	case stats.freeBytes < times*v.reserveBytes/4:
 		return v.full(stats.freeBytes)
-	case stats.countsInodes && stats.freeInodes < times*leastInodes:
-		return fmt.Errorf("%w: it has %d inodes free, and the store needs %d", ErrNoSpace, stats.freeInodes, 2*leastInodes)
+	case stats.countsInodes && stats.freeInodes < times*minInodes:
+		return fmt.Errorf("%w: it has %d inodes free, and the store needs %d", ErrNoSpace, stats.freeInodes, 2*minInodes)
 	}
 	return nil
 }

@@ -2,11 +2,11 @@ package index
 
 import "slices"
 
-// mostRuns is how many runs the index may have before it is behind.
-const mostRuns = 40
+// maxRuns is how many runs the index may have before it is behind.
+const maxRuns = 40
 
 // Behind reports that lookups have grown slow, so that changes should wait for [Index.Compact].
-func (x *Index) Behind() bool { return len(x.runs) > mostRuns }
+func (x *Index) Behind() bool { return len(x.runs) > maxRuns }
 
 // compaction merges neighbouring runs of the index into one, a step at a time.
 // They serve lookups until it ends, so a crash costs only the work.
@@ -14,9 +14,9 @@ type compaction struct {
 	inputs  []*run
 	cursors []runCursor
 	output  *runBuilder
-	// useless is set only if the inputs start with the oldest run. Otherwise to
+	// obsolete is set only if the inputs start with the oldest run. Otherwise to
 	// drop a value would bring an older one back.
-	useless func(value []byte) bool
+	obsolete func(value []byte) bool
 }
 
 // runCursor is what is left of a run: entries, then blocks.
@@ -28,13 +28,13 @@ type runCursor struct {
 // Compact does a step of compaction, and reports whether there was any to do.
 // The newest runs go first: they are small, and more keep coming.
 func (x *Index) Compact() bool {
-	if inputs := x.crowded(); len(inputs) > 0 {
+	if inputs := x.runsToMerge(); len(inputs) > 0 {
 		x.startCompaction(inputs, nil)
-	} else if x.useless != nil && len(x.compactions) == 0 {
+	} else if x.obsolete != nil && len(x.compactions) == 0 {
 		if x.Flush(); len(x.runs) > 0 {
-			x.startCompaction(x.runs, x.useless)
+			x.startCompaction(x.runs, x.obsolete)
 		}
-		x.useless = nil
+		x.obsolete = nil
 	}
 	if len(x.compactions) == 0 {
 		return false
@@ -52,15 +52,15 @@ func (x *Index) Compact() bool {
 	x.runs = slices.Replace(x.runs, at, at+len(c.inputs), output...)
 	x.compactions = slices.Delete(x.compactions, len(x.compactions)-1, len(x.compactions))
 	for _, r := range c.inputs {
-		x.spendRun(r)
+		x.freeRun(r)
 	}
 	return true
 }
 
-// crowded returns the newest runs, if they are worth merging: from the oldest one
+// runsToMerge returns the newest runs, if they are worth merging: from the oldest one
 // that those after it outweigh three times. An entry is thus written again once
 // for each fourfold growth of the index.
-func (x *Index) crowded() []*run {
+func (x *Index) runsToMerge() []*run {
 	free := x.runs
 	if len(x.compactions) > 0 {
 		busy := x.compactions[len(x.compactions)-1].inputs
@@ -72,14 +72,14 @@ func (x *Index) crowded() []*run {
 			return free[i:]
 		}
 	}
-	if len(free) > mostRuns/2 { // each a little smaller than the last
-		return free[mostRuns/4:]
+	if len(free) > maxRuns/2 { // each a little smaller than the last
+		return free[maxRuns/4:]
 	}
 	return nil
 }
 
-func (x *Index) startCompaction(inputs []*run, useless func(value []byte) bool) {
-	c := &compaction{inputs: slices.Clone(inputs), output: newRunBuilder(countOf(inputs)), useless: useless}
+func (x *Index) startCompaction(inputs []*run, obsolete func(value []byte) bool) {
+	c := &compaction{inputs: slices.Clone(inputs), output: newRunBuilder(countOf(inputs)), obsolete: obsolete}
 	for _, r := range inputs {
 		c.cursors = append(c.cursors, runCursor{blocks: r.blocks})
 	}
@@ -108,7 +108,7 @@ func (x *Index) mergeSome(c *compaction) bool {
 			return false
 		}
 		var value []byte
-		if value, newest.entries = readValue(newest.entries); c.useless == nil || !c.useless(value) {
+		if value, newest.entries = readValue(newest.entries); c.obsolete == nil || !c.obsolete(value) {
 			x.extendRun(c.output, least, value)
 		}
 		budget -= keyBytes + len(value)

@@ -40,7 +40,7 @@ type Index struct {
 
 	runs        []*run        // oldest first
 	compactions []*compaction // each of newer runs than the one before
-	useless     func(value []byte) bool
+	obsolete    func(value []byte) bool
 
 	found []byte
 }
@@ -83,12 +83,12 @@ func (x *Index) Get(key Key) (value []byte, found bool) {
 
 // Set gives key a copy of value.
 func (x *Index) Set(key Key, value []byte) {
-	const roomyEntryBytes = 64
+	const largeEntryBytes = 64
 	if x.at == nil {
 		x.at = map[Key]int{}
 	}
 	x.at[key], x.journal = len(x.journal), appendEntry(x.journal, key, value)
-	if len(x.at) >= x.journalKeys || len(x.journal) >= x.journalKeys*roomyEntryBytes {
+	if len(x.at) >= x.journalKeys || len(x.journal) >= x.journalKeys*largeEntryBytes {
 		x.Flush()
 	}
 }
@@ -109,21 +109,21 @@ func (x *Index) NeededBytes() int {
 	return bytes
 }
 
-// Sweep has [Index.Compact] delete the values that useless picks. It does
+// Sweep has [Index.Compact] delete the values that obsolete picks. It does
 // nothing while an earlier sweep is under way.
-func (x *Index) Sweep(useless func(value []byte) bool) {
-	if len(x.compactions) == 0 || x.compactions[0].useless == nil {
-		x.useless = useless
+func (x *Index) Sweep(obsolete func(value []byte) bool) {
+	if len(x.compactions) == 0 || x.compactions[0].obsolete == nil {
+		x.obsolete = obsolete
 	}
 }
 
 // Clear deletes every key.
 func (x *Index) Clear() {
 	for _, c := range x.compactions {
-		x.spendRun(c.output.run)
+		x.freeRun(c.output.run)
 	}
 	for _, r := range x.runs {
-		x.spendRun(r)
+		x.freeRun(r)
 	}
 	*x = *New(x.blobs, x.blockBytes, x.journalKeys)
 }
@@ -134,13 +134,13 @@ func (x *Index) Flush() {
 		return
 	}
 	// A word has the start of a key above, and its place in the journal below.
-	const placeBits = 32
+	const offsetBits = 32
 	entry := func(word uint64) []byte { return x.journal[uint32(word):] }
 	order := make([]uint64, 0, len(x.at))
 	for key, at := range x.at {
-		order = append(order, key.High>>placeBits<<placeBits|uint64(at))
+		order = append(order, key.High>>offsetBits<<offsetBits|uint64(at))
 	}
-	words.Sort(order, placeBits, func(a, b uint64) int { return readKey(entry(a)).compare(readKey(entry(b))) })
+	words.Sort(order, offsetBits, func(a, b uint64) int { return readKey(entry(a)).compare(readKey(entry(b))) })
 
 	output := newRunBuilder(len(order))
 	for _, word := range order {

@@ -34,11 +34,11 @@ type block struct {
 	bucketShift int // a bucket is 1<<bucketShift wide
 }
 
-const placeBytes = 4
+const offsetBytes = 4
 
 func (b *block) bucketOf(key Key) uint64 { return (key.High - b.first.High) >> b.bucketShift }
 
-func (b *block) entries(data []byte) []byte { return data[b.buckets*placeBytes:] }
+func (b *block) entries(data []byte) []byte { return data[b.buckets*offsetBytes:] }
 
 // search reports whether a run has a key, and leaves its value in Index.found.
 func (x *Index) search(r *run, key Key) (found bool) {
@@ -52,7 +52,7 @@ func (x *Index) search(r *run, key Key) (found bool) {
 		return false
 	}
 	x.blobs.View(&b.Ref, func(data []byte) {
-		rest := b.entries(data)[binary.BigEndian.Uint32(data[bucket*placeBytes:]):]
+		rest := b.entries(data)[binary.BigEndian.Uint32(data[bucket*offsetBytes:]):]
 		for len(rest) > 0 && readKey(rest).compare(key) < 0 {
 			_, rest = readValue(rest)
 		}
@@ -64,7 +64,7 @@ func (x *Index) search(r *run, key Key) (found bool) {
 	return found
 }
 
-func (x *Index) spendRun(r *run) {
+func (x *Index) freeRun(r *run) {
 	for _, b := range r.blocks {
 		x.blobs.Free(&b.Ref)
 	}
@@ -80,8 +80,8 @@ type filter []byte
 func newFilter(keys int) filter {
 	// Twelve bits a key let about one absent key in a hundred through. Past the
 	// cap, more get through, and memory stays flat.
-	const bitsPerKey, mostWords = 12, 2 << 20
-	size := 8 * min(1+keys*bitsPerKey/64, mostWords)
+	const bitsPerKey, maxWords = 12, 2 << 20
+	size := 8 * min(1+keys*bitsPerKey/64, maxWords)
 	return make(filter, size, size+blob.ChecksumBytes)
 }
 
@@ -108,8 +108,8 @@ type runBuilder struct {
 	last    Key
 }
 
-func newRunBuilder(mostKeys int) *runBuilder {
-	return &runBuilder{run: &run{filter: newFilter(mostKeys)}}
+func newRunBuilder(maxKeys int) *runBuilder {
+	return &runBuilder{run: &run{filter: newFilter(maxKeys)}}
 }
 
 // extendRun takes entries in the order of their keys.
@@ -129,9 +129,9 @@ func (x *Index) writeBlock(r *runBuilder) {
 	b.bucketShift = bits.Len64((r.last.High - b.first.High) / uint64(1+r.waiting/keysPerBucket))
 	b.buckets = int(b.bucketOf(r.last)) + 1
 
-	data := make([]byte, 0, b.buckets*placeBytes+len(r.entries)+blob.ChecksumBytes)
+	data := make([]byte, 0, b.buckets*offsetBytes+len(r.entries)+blob.ChecksumBytes)
 	for rest := r.entries; len(rest) > 0; _, rest = readValue(rest) {
-		for uint64(len(data)/placeBytes) <= b.bucketOf(readKey(rest)) {
+		for uint64(len(data)/offsetBytes) <= b.bucketOf(readKey(rest)) {
 			data = binary.BigEndian.AppendUint32(data, uint32(len(r.entries)-len(rest)))
 		}
 	}

@@ -25,8 +25,8 @@ type Backend interface {
 type Write struct {
 	Put    []Blob
 	Delete []uint64
-	// Warm names blobs that are about to be viewed, which should then be quick.
-	Warm []uint64
+	// Prefetch names blobs that are about to be viewed, which should then be quick.
+	Prefetch []uint64
 }
 
 // Blob is a chunk, a part of the index, or the manifest.

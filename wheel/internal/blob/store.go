@@ -45,7 +45,7 @@ type Store struct {
 	lastID  uint64
 
 	submitted    uint64 // writes
-	inFlight     []flight
+	inFlight     []pendingWrite
 	backlogBytes int
 	checkedBytes int
 
@@ -57,8 +57,8 @@ type Store struct {
 	freedBytes, writtenBytes int
 }
 
-// flight is a write that may not have applied yet.
-type flight struct {
+// pendingWrite is a write that may not have applied yet.
+type pendingWrite struct {
 	number uint64
 	blobs  []*Ref
 	bytes  int
@@ -89,7 +89,7 @@ func (s *Store) New(data []byte) Ref {
 
 // Put hands sealed blobs to the backend.
 func (s *Store) Put(blobs ...*Ref) {
-	f := flight{blobs: blobs}
+	f := pendingWrite{blobs: blobs}
 	values := make([]Blob, len(blobs))
 	for i, b := range blobs {
 		value := withChecksum(b.Data)
@@ -104,7 +104,7 @@ func (s *Store) Put(blobs ...*Ref) {
 }
 
 // Prefetch has the backend read blobs that are about to be viewed.
-func (s *Store) Prefetch(ids []uint64) { s.lastPrefetch = s.submit(&Write{Warm: ids}) }
+func (s *Store) Prefetch(ids []uint64) { s.lastPrefetch = s.submit(&Write{Prefetch: ids}) }
 
 // submit returns the write's number.
 func (s *Store) submit(write *Write) uint64 {
@@ -120,7 +120,7 @@ func (s *Store) Poll() {
 	s.fail(err)
 	for len(s.inFlight) > 0 && s.inFlight[0].number <= applied {
 		f := s.inFlight[0]
-		s.inFlight[0], s.inFlight = flight{}, s.inFlight[1:]
+		s.inFlight[0], s.inFlight = pendingWrite{}, s.inFlight[1:]
 		s.backlogBytes -= f.bytes
 		for _, b := range f.blobs {
 			if b.Stage == Writing {

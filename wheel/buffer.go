@@ -7,15 +7,15 @@ import (
 	"example.com/kdelay/wheel/internal/words"
 )
 
-// An open chunk gathers items in pages, so that it never copies them to grow.
+// An open chunk buffers items in pages, so that it never copies them to grow.
 // Pages start small, as most slots get few items, and full-sized ones are reused.
 const pageBytes = 16 << 10
 
 var sparePages = sync.Pool{New: func() any { return new([pageBytes]byte) }}
 
-// gather appends an item to an open chunk.
-func (s *Store) gather(c *chunk, item Item) {
-	need, last := longestHead+len(item.Payload), len(c.pages)-1
+// bufferItem appends an item to an open chunk.
+func (s *Store) bufferItem(c *chunk, item Item) {
+	need, last := maxHeadBytes+len(item.Payload), len(c.pages)-1
 	if last < 0 || cap(c.pages[last])-len(c.pages[last]) < need {
 		var page []byte
 		if size := max(need, c.Size/2); size >= pageBytes/2 && need <= pageBytes/4 {
@@ -24,7 +24,7 @@ func (s *Store) gather(c *chunk, item Item) {
 			page = make([]byte, 0, max(need, min(size, pageBytes)))
 		}
 		c.pages, last = append(c.pages, page), last+1
-		s.charge(c, cap(page))
+		s.addBufferedBytes(c, cap(page))
 	}
 	before := len(c.pages[last])
 	c.pages[last] = appendItem(c.pages[last], item)
@@ -34,9 +34,9 @@ func (s *Store) gather(c *chunk, item Item) {
 	c.lowID = min(c.lowID, item.ID)
 }
 
-func (s *Store) charge(c *chunk, bytes int) {
-	c.heldBytes += bytes
-	s.heldBytes += bytes
+func (s *Store) addBufferedBytes(c *chunk, bytes int) {
+	c.bufferedBytes += bytes
+	s.bufferedBytes += bytes
 }
 
 // seal sorts an open chunk, which then takes no more items.
@@ -45,18 +45,18 @@ func (s *Store) seal(c *chunk) {
 		return
 	}
 	c.Stage, c.slot.open = blob.Sealed, nil
-	c.Data = s.sorter.join(s.roomFor(c.Size+blob.ChecksumBytes), c.pages, c.slot.start)
+	c.Data = s.sorter.join(s.newChunkData(c.Size+blob.ChecksumBytes), c.pages, c.slot.start)
 	for _, page := range c.pages {
 		if cap(page) == pageBytes {
 			sparePages.Put((*[pageBytes]byte)(page[:pageBytes]))
 		}
 	}
 	c.pages = nil
-	s.charge(c, cap(c.Data)-c.heldBytes)
+	s.addBufferedBytes(c, cap(c.Data)-c.bufferedBytes)
 }
 
-// roomFor returns an empty buffer for a chunk. Those of full chunks are reused.
-func (s *Store) roomFor(size int) []byte {
+// newChunkData returns an empty buffer for a chunk. Those of full chunks are reused.
+func (s *Store) newChunkData(size int) []byte {
 	full := s.limits.fullChunkBytes()
 	if size < s.limits.stepBytes() || size > full {
 		return make([]byte, 0, size)
