@@ -3,6 +3,7 @@ package kafka
 import (
 	"context"
 	"errors"
+	"fmt"
 	"strings"
 
 	"github.com/twmb/franz-go/pkg/kadm"
@@ -74,7 +75,7 @@ func SetLogAppendTime(ctx context.Context, client *kgo.Client, topic string, mod
 	}
 	responses, err := alter(ctx, []kadm.AlterConfig{{Name: catalog.TimestampType, Value: new(catalog.LogAppendTime)}}, topic)
 	if err != nil {
-		return err
+		return fmt.Errorf("IncrementalAlterConfigs: %w", err)
 	}
 	response, err := responses.On(topic, nil)
 	if err != nil {
