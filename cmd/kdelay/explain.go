@@ -61,7 +61,7 @@ func explain(ctx context.Context, cmd *cli.Command, config relay.Config, inspect
 
 type storyReport struct {
 	State    inspect.Event `json:"state"`
-	Record   *readingRow   `json:"record"`
+	Record   *recordRow    `json:"record"`
 	Steps    []stepReport  `json:"steps"`
 	Unknowns []string      `json:"unknowns,omitempty"`
 }
@@ -75,8 +75,8 @@ type stepReport struct {
 
 func newStoryReport(story *inspect.Explanation) storyReport {
 	report := storyReport{State: story.State(), Unknowns: story.Unknowns}
-	if story.Reading != nil {
-		report.Record = new(newReadingRow(story.Reading))
+	if story.ParsedRecord != nil {
+		report.Record = new(newRecordRow(story.ParsedRecord))
 	}
 	for _, step := range story.Steps {
 		report.Steps = append(report.Steps, stepReport{step.Event, stamp(step.Time), step.At, step.Detail})
@@ -92,17 +92,17 @@ func printStory(w io.Writer, story *inspect.Explanation, now time.Time) error {
 		}
 	}
 	fact("STATE", string(story.State()))
-	if r := story.Reading; r != nil {
+	if r := story.ParsedRecord; r != nil {
 		fact("RECORD", r.Location.String())
 		if r.Source != r.Location && !r.Cancel {
 			fact("SOURCE", place(r.Source))
 		}
-		fact("BAD-HEADER", escaped(r.Flaw))
+		fact("BAD-HEADER", escaped(r.BadHeader))
 		fact("TIME", r.Timing())
 		if !r.Due.IsZero() {
 			fact("DUE", fmt.Sprintf("%s (%s)", stamp(r.Due), fromNow(r.Due, now)))
 		}
-		if !r.Cancel && r.Flaw == "" {
+		if !r.Cancel && r.BadHeader == "" {
 			fact("TARGET", escaped(r.Target))
 		}
 		if r.ID != nil {

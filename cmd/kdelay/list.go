@@ -62,7 +62,7 @@ func contentOf(record *kgo.Record) content {
 	return c
 }
 
-type readingRow struct {
+type recordRow struct {
 	Source    inspect.Location `json:"source"`
 	At        inspect.Location `json:"at"`
 	Due       string           `json:"due,omitempty"`
@@ -78,15 +78,15 @@ type readingRow struct {
 	tail []string // made at once, so that a row keeps no fetched batch alive
 }
 
-func newReadingRow(p *inspect.Reading) readingRow {
-	return readingRow{
+func newRecordRow(p *inspect.ParsedRecord) recordRow {
+	return recordRow{
 		Source: p.Source, At: p.Location, Due: stamp(p.Due), Sent: stamp(p.Sent), Target: p.Target,
-		ID: jsonBytes(p.ID), Repeat: p.Repeat, Expires: p.Expires, BadHeader: p.Flaw, content: contentOf(p.Record),
+		ID: jsonBytes(p.ID), Repeat: p.Repeat, Expires: p.Expires, BadHeader: p.BadHeader, content: contentOf(p.Record),
 		due: p.Due, tail: []string{escaped(p.Target), brief(p.ID), brief(p.Record.Key), brief(p.Record.Value)},
 	}
 }
 
-func (r readingRow) cells(now time.Time) []string {
+func (r recordRow) cells(now time.Time) []string {
 	due := cmp.Or(r.Due, "no time yet")
 	if r.BadHeader != "" {
 		due = "bad header"
@@ -96,18 +96,18 @@ func (r readingRow) cells(now time.Time) []string {
 
 func listPending(ctx context.Context, cmd *cli.Command, inspector *inspect.Inspector, filter inspect.Filter) error {
 	rows := newStream(cmd, "SOURCE", "DUE", "WHEN", "TARGET", "ID", "KEY", "VALUE")
-	var soonest []readingRow
+	var soonest []recordRow
 	matched, limit := 0, int(min(cmd.Uint("soonest"), 1<<30))
 	trim := func() {
-		slices.SortStableFunc(soonest, func(a, b readingRow) int { return a.due.Compare(b.due) })
+		slices.SortStableFunc(soonest, func(a, b recordRow) int { return a.due.Compare(b.due) })
 		soonest = soonest[:min(limit, len(soonest))]
 	}
-	err := inspector.List(ctx, filter, &rows.progress, func(p *inspect.Reading) error {
+	err := inspector.List(ctx, filter, &rows.progress, func(p *inspect.ParsedRecord) error {
 		matched++
 		if !cmd.IsSet("soonest") {
-			return rows.add(newReadingRow(p))
+			return rows.add(newRecordRow(p))
 		}
-		if soonest = append(soonest, newReadingRow(p)); len(soonest) > 2*limit {
+		if soonest = append(soonest, newRecordRow(p)); len(soonest) > 2*limit {
 			trim()
 		}
 		return nil

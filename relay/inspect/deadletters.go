@@ -21,7 +21,7 @@ type DeadLetter = deadletter.Letter
 
 // DeadLetters gives each the dead letters that match, partition by partition
 // and oldest first. It leaves out those written after it began.
-func (in *Inspector) DeadLetters(ctx context.Context, filter Filter, meter *Progress, each func(*DeadLetter) error) error {
+func (in *Inspector) DeadLetters(ctx context.Context, filter Filter, progress *Progress, each func(*DeadLetter) error) error {
 	logs, err := in.reader.Logs(ctx, in.reader.Config.DeadLetterTopic)
 	if errors.Is(err, kerr.UnknownTopicOrPartition) {
 		return nil // no relay has run yet
@@ -29,10 +29,10 @@ func (in *Inspector) DeadLetters(ctx context.Context, filter Filter, meter *Prog
 		return err
 	}
 	redriven := make(deadletter.Redriven)
-	if err := deadletter.ReadReceipts(ctx, in.reader, logs[0].TopicID, false, meter, redriven.Add); err != nil {
+	if err := deadletter.ReadReceipts(ctx, in.reader, logs[0].TopicID, false, progress, redriven.Add); err != nil {
 		return err
 	}
-	return deadletter.Read(ctx, in.reader, logs, redriven, filter.From, meter, func(d *DeadLetter) error {
+	return deadletter.Read(ctx, in.reader, logs, redriven, filter.From, progress, func(d *DeadLetter) error {
 		if !filter.MatchesDeadLetter(d) {
 			return nil
 		}

@@ -47,10 +47,10 @@ type Step struct {
 
 // Explanation is the story of one record.
 type Explanation struct {
-	// Reading is of the record asked about, or if Kafka has dropped that, of
+	// ParsedRecord is of the record asked about, or if Kafka has dropped that, of
 	// its last copy. It is nil if there is neither.
-	Reading *Reading
-	Steps   []Step
+	ParsedRecord *ParsedRecord
+	Steps        []Step
 	// Unknowns say where it could not look.
 	Unknowns []string
 }
@@ -60,26 +60,26 @@ func (e *Explanation) State() Event { return e.Steps[len(e.Steps)-1].Event }
 
 // Explain tells what has become of a record of a delay topic, a dead letter or
 // a delivered record. It follows copies and redrives.
-func (in *Inspector) Explain(ctx context.Context, at Location, meter *Progress) (*Explanation, error) {
+func (in *Inspector) Explain(ctx context.Context, at Location, progress *Progress) (*Explanation, error) {
 	record, log, err := in.recordAt(ctx, at)
 	if err != nil {
 		return nil, err
 	}
-	t := &tracer{Inspector: in, meter: meter, seen: make(map[Location]bool)}
+	t := &tracer{Inspector: in, progress: progress, seen: make(map[Location]bool)}
 	switch {
 	case in.reader.Rules().HasPrefix(at.Topic) && record == nil:
 		err = t.trace(ctx, at)
 	case record == nil:
 		err = fmt.Errorf("%v is no longer in Kafka; its partition now starts at offset %d", at, log.Start)
 	case in.reader.Rules().HasPrefix(at.Topic):
-		t.Reading = in.interpret(log.TopicID, record)
-		if t.Reading.Cancel {
-			t.cancel(t.Reading)
+		t.ParsedRecord = in.parse(log.TopicID, record)
+		if t.ParsedRecord.Cancel {
+			t.cancel(t.ParsedRecord)
 		} else {
-			err = t.trace(ctx, t.Reading.Source)
+			err = t.trace(ctx, t.ParsedRecord.Source)
 		}
 	default:
-		err = t.outside(ctx, record, log.TopicID)
+		err = t.traceOutput(ctx, record, log.TopicID)
 	}
 	return &t.Explanation, err
 }
@@ -113,32 +113,32 @@ func (in *Inspector) recordAt(ctx context.Context, at Location) (record *kgo.Rec
 	return record, log, err
 }
 
-// outside explains a record that a relay wrote to a target or as a dead letter.
-func (t *tracer) outside(ctx context.Context, record *kgo.Record, topicID [16]byte) error {
+// traceOutput explains a record that a relay wrote to a target or as a dead letter.
+func (t *tracer) traceOutput(ctx context.Context, record *kgo.Record, topicID [16]byte) error {
 	letter := deadletter.Parse(record, topicID)
 	if letter.Source == (Location{}) {
 		return fmt.Errorf("%v is not in a topic that starts with %s, and has no %s header, so no relay has handled it", letter.Location, t.reader.Config.Prefix, header.NameSource)
 	}
-	schedule, flaw := header.Read(record.Headers)
-	t.Reading = t.newReading(record, letter.Source, schedule, flaw)
+	schedule, badHeader := header.Read(record.Headers)
+	t.ParsedRecord = t.newParsedRecord(record, letter.Source, schedule, badHeader)
 	if letter.Reason != "" {
 		return t.deadLettered(ctx, letter)
 	}
 	// A header that is missing leaves the zero time, which stands for unknown.
-	t.Reading.Due, _ = time.Parse(time.RFC3339, deadletter.RelayHeader(record, header.NameDue))
-	t.Reading.Sent, _ = time.Parse(time.RFC3339, deadletter.RelayHeader(record, header.NameSent))
-	t.Reading.Target, t.Reading.delivered = record.Topic, true
+	t.ParsedRecord.Due, _ = time.Parse(time.RFC3339, deadletter.RelayHeader(record, header.NameDue))
+	t.ParsedRecord.Sent, _ = time.Parse(time.RFC3339, deadletter.RelayHeader(record, header.NameSent))
+	t.ParsedRecord.Target, t.ParsedRecord.delivered = record.Topic, true
 	if id := deadletter.RelayHeader(record, header.NameSourceID); id != "" {
-		t.Reading.ID = []byte(id)
+		t.ParsedRecord.ID = []byte(id)
 	}
-	t.step(Written, t.Reading.Sent, letter.Source, "")
+	t.step(Written, t.ParsedRecord.Sent, letter.Source, "")
 	t.delivered(record)
 	return nil
 }
 
 // Find returns where a producer last wrote a record, other than a cancel, that
 // matches a filter on one delay topic. It reads all that Kafka holds of that.
-func (in *Inspector) Find(ctx context.Context, filter Filter, meter *Progress) (Location, error) {
+func (in *Inspector) Find(ctx context.Context, filter Filter, progress *Progress) (Location, error) {
 	topic := filter.Topics[0]
 	logs, err := in.reader.Logs(ctx, topic)
 	if errors.Is(err, kerr.UnknownTopicOrPartition) {
@@ -146,9 +146,9 @@ func (in *Inspector) Find(ctx context.Context, filter Filter, meter *Progress) (
 	} else if err != nil {
 		return Location{}, err
 	}
-	var last *Reading
-	err = in.reader.ReadSince(ctx, logs, time.Time{}, meter, func(record *kgo.Record) error {
-		r := in.interpret(logs[0].TopicID, record)
+	var last *ParsedRecord
+	err = in.reader.ReadSince(ctx, logs, time.Time{}, progress, func(record *kgo.Record) error {
+		r := in.parse(logs[0].TopicID, record)
 		if !r.Cancel && filter.matches(topic, record.Key, r.ID, r.Due) && (last == nil || r.follows(last)) {
 			last = r
 		}

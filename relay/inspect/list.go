@@ -13,10 +13,10 @@ import (
 // List gives each the pending records that match, by topic, partition and
 // offset. It leaves out records written after it began.
 //
-// Only a topic's last record can tell whether its first is cancelled. So it
-// reads a topic twice, and holds about a bit a record in between.
-func (in *Inspector) List(ctx context.Context, filter Filter, meter *Progress, each func(*Reading) error) error {
-	topics, err := in.reader.DelayTopicsExactly(ctx, filter.Topics...)
+// Any later record may cancel an earlier one, so it reads a topic twice, and
+// keeps about one bit for each record in between.
+func (in *Inspector) List(ctx context.Context, filter Filter, progress *Progress, each func(*ParsedRecord) error) error {
+	topics, err := in.reader.StableDelayTopics(ctx, filter.Topics...)
 	if err != nil {
 		return err
 	}
@@ -29,17 +29,17 @@ func (in *Inspector) List(ctx context.Context, filter Filter, meter *Progress, e
 	})
 	for _, topic := range topics {
 		for _, p := range topic.Partitions {
-			meter.Expect(2 * p.SpanLength())
+			progress.Expect(2 * p.SpanLength())
 		}
 	}
 	for _, topic := range topics {
-		pending, err := in.replay(ctx, &topic, topic.Partitions, meter)
+		pending, err := in.replay(ctx, &topic, topic.Partitions, progress)
 		if err != nil {
 			return err
 		}
 		for _, p := range topic.Partitions {
-			err := in.readOffsets(ctx, p, pending[p.Number], meter, func(record *kgo.Record) error {
-				if r := in.interpret(p.TopicID, record); filter.matches(topic.Name, record.Key, r.ID, r.Due) {
+			err := in.readOffsets(ctx, p, pending[p.Number], progress, func(record *kgo.Record) error {
+				if r := in.parse(p.TopicID, record); filter.matches(topic.Name, record.Key, r.ID, r.Due) {
 					return each(r)
 				}
 				return nil
@@ -52,9 +52,9 @@ func (in *Inspector) List(ctx context.Context, filter Filter, meter *Progress, e
 	return nil
 }
 
-// readOffsets gives take the records at some offsets of a partition's span,
+// readOffsets calls handle with the records at some offsets of a partition's span,
 // and jumps the gaps between them.
-func (in *Inspector) readOffsets(ctx context.Context, p cluster.DelayPartition, wanted *offsets.Set, meter *Progress, take func(*kgo.Record) error) error {
+func (in *Inspector) readOffsets(ctx context.Context, p cluster.DelayPartition, wanted *offsets.Set, progress *Progress, handle func(*kgo.Record) error) error {
 	position, to := p.Span()
 	for from, more := wanted.Next(position); more && from < to; from, more = wanted.Next(position) {
 		reached := to // stays if retention has taken all the rest
@@ -63,19 +63,19 @@ func (in *Inspector) readOffsets(ctx context.Context, p cluster.DelayPartition, 
 				if !wanted.Has(record.Offset) {
 					continue
 				}
-				if err := take(record); err != nil {
+				if err := handle(record); err != nil {
 					return err
 				}
 			}
 			reached = next
-			return cluster.ErrEnough
+			return cluster.ErrStop
 		})
 		if err != nil {
 			return err
 		}
-		meter.Advance(reached - position)
+		progress.Advance(reached - position)
 		position = reached
 	}
-	meter.Advance(to - position)
+	progress.Advance(to - position)
 	return nil
 }

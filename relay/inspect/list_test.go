@@ -64,12 +64,12 @@ func withHistory(t *testing.T) *clustertest.Cluster {
 func list(c *clustertest.Cluster, filter inspect.Filter) string {
 	c.Helper()
 	var records []*kgo.Record
-	var meter inspect.Progress
-	c.Must(inspectorOf(c).List(c.Context(), filter, &meter, func(r *inspect.Reading) error {
+	var progress inspect.Progress
+	c.Must(inspectorOf(c).List(c.Context(), filter, &progress, func(r *inspect.ParsedRecord) error {
 		records = append(records, r.Record)
 		return nil
 	}))
-	done, total := meter.Offsets()
+	done, total := progress.Offsets()
 	clustertest.Expect(c, "progress", done, total)
 	return clustertest.ValuesOf(records)
 }

@@ -20,8 +20,8 @@ import (
 
 // replay returns the pending offsets of some of a topic's partitions, by
 // number. It runs the relay's own protocol, on a temporary store for the ids.
-// The caller has told the meter to expect the partitions' spans.
-func (in *Inspector) replay(ctx context.Context, topic *cluster.DelayTopic, partitions []cluster.DelayPartition, meter *Progress) (_ map[int32]*offsets.Set, err error) {
+// The caller has added the partitions' spans to progress.
+func (in *Inspector) replay(ctx context.Context, topic *cluster.DelayTopic, partitions []cluster.DelayPartition, progress *Progress) (_ map[int32]*offsets.Set, err error) {
 	dir, err := os.MkdirTemp("", "kdelay-replay-")
 	if err != nil {
 		return nil, fmt.Errorf("a replay needs a temporary directory; set TMPDIR: %w", err)
@@ -32,13 +32,13 @@ func (in *Inspector) replay(ctx context.Context, topic *cluster.DelayTopic, part
 		return nil, err
 	}
 	defer func() { err = errors.Join(err, backend.Close()) }()
-	ledger, err := partition.Open(backend, wheel.DefaultLimits(), in.reader.Config.Group, rand.Uint64)
+	store, err := partition.Open(backend, wheel.DefaultLimits(), in.reader.Config.Group, rand.Uint64)
 	if err != nil {
 		return nil, err
 	}
 
 	policy := partition.Policy{ProducerTimestamps: in.reader.Config.Timestamps == relay.ProducerTimestamps}
-	replay := ledger.NewReplay(topic.Name, partitions[0].TopicID, policy)
+	replay := store.NewReplay(topic.Name, partitions[0].TopicID, policy)
 	now := time.Now().UnixMilli()
 	pending := make(map[int32]*offsets.Set)
 	for _, p := range partitions {
@@ -47,14 +47,14 @@ func (in *Inspector) replay(ctx context.Context, topic *cluster.DelayTopic, part
 			return nil, p.Wrap(err)
 		}
 		_, to := p.Span()
-		if err := in.reader.ReadEach(ctx, p.PartitionLog, from, to, meter, func(record *kgo.Record) error { return replay.Read(record, now) }); err != nil {
+		if err := in.reader.ReadEach(ctx, p.PartitionLog, from, to, progress, func(record *kgo.Record) error { return replay.Read(record, now) }); err != nil {
 			return nil, err
 		}
 		pending[p.Number] = replay.Pending(p.Number)
 	}
 
 	if from, needed := replay.ScanFrom(); needed && len(topic.Partitions) > 1 {
-		err = in.reader.ReadSince(ctx, topic.Logs(), time.UnixMilli(from), meter, replay.Scan)
+		err = in.reader.ReadSince(ctx, topic.Logs(), time.UnixMilli(from), progress, replay.Scan)
 	}
 	return pending, err
 }

@@ -30,32 +30,32 @@ const (
 type tracer struct {
 	*Inspector
 	Explanation
-	meter *Progress
-	seen  map[Location]bool // a forged receipt could lead in a circle
+	progress *Progress
+	seen     map[Location]bool // a forged receipt could lead in a circle
 }
 
-// lineage is what a delay partition holds of one record.
-type lineage struct {
+// history is what a delay partition holds of one record.
+type history struct {
 	source      Location
-	first, last *Reading // among it and its copies; nil if Kafka has dropped them all
+	first, last *ParsedRecord // among it and its copies; nil if Kafka has dropped them all
 	copies      int
-	rival       *Reading // the first later record with its id
+	successor   *ParsedRecord // the first later record with its id
 }
 
 func (t *tracer) step(event Event, at time.Time, where Location, detail string) {
 	t.Steps = append(t.Steps, Step{event, at, where, detail})
 }
 
-// tolerate notes a topic that could not be searched. That narrows the answer,
-// and does not spoil it.
-func (t *tracer) tolerate(ctx context.Context, what string, err error) error {
+// noteUnknown notes a topic that could not be searched, so that the trace can go
+// on without it. It fails only if ctx has ended.
+func (t *tracer) noteUnknown(ctx context.Context, what string, err error) error {
 	if err != nil {
 		t.Unknowns = append(t.Unknowns, fmt.Sprintf("could not look for %s: %s", what, connect.Describe(err)))
 	}
 	return ctx.Err()
 }
 
-func (t *tracer) cancel(r *Reading) {
+func (t *tracer) cancel(r *ParsedRecord) {
 	detail := "it cancels any pending record with its id that was written before it, and is never delivered"
 	if r.copied {
 		detail = "the relay wrote it, to note in this partition that an earlier record is settled"
@@ -65,7 +65,7 @@ func (t *tracer) cancel(r *Reading) {
 
 // trace adds the steps of the record that a producer wrote at source.
 func (t *tracer) trace(ctx context.Context, source Location) error {
-	topics, err := t.reader.DelayTopicsExactly(ctx, source.Topic)
+	topics, err := t.reader.StableDelayTopics(ctx, source.Topic)
 	if err != nil {
 		return err
 	}
@@ -83,16 +83,16 @@ func (t *tracer) trace(ctx context.Context, source Location) error {
 	}
 
 	p := topic.Partitions[source.Partition]
-	l, err := t.lineageOf(ctx, p, source)
+	l, err := t.historyOf(ctx, p, source)
 	if err != nil {
 		return err
 	}
 	if l.last == nil {
 		t.step(Written, time.Time{}, source, "Kafka has since dropped it, and it has no copy")
-		return t.fate(ctx, topic, l)
+		return t.traceSettled(ctx, topic, l)
 	}
-	if t.Reading == nil {
-		t.Reading = l.last
+	if t.ParsedRecord == nil {
+		t.ParsedRecord = l.last
 	}
 	t.step(Written, l.first.Sent, source, "")
 	if l.copies > 0 {
@@ -101,28 +101,28 @@ func (t *tracer) trace(ctx context.Context, source Location) error {
 	}
 
 	if l.last.Location.Offset >= p.Checkpoint.Low {
-		t.meter.Expect(p.SpanLength())
-		pending, err := t.replay(ctx, topic, []cluster.DelayPartition{p}, t.meter)
+		t.progress.Expect(p.SpanLength())
+		pending, err := t.replay(ctx, topic, []cluster.DelayPartition{p}, t.progress)
 		if err != nil {
 			return err
 		}
 		if pending[p.Number].Has(l.last.Location.Offset) {
-			t.step(Pending, l.last.Due, l.last.Location, t.prospect(ctx, l.last))
+			t.step(Pending, l.last.Due, l.last.Location, t.whyPending(ctx, l.last))
 			return nil
 		}
 	}
-	if err := t.rivalElsewhere(ctx, topic, l); err != nil {
+	if err := t.findSuccessorElsewhere(ctx, topic, l); err != nil {
 		return err
 	}
-	return t.fate(ctx, topic, l)
+	return t.traceSettled(ctx, topic, l)
 }
 
-func (t *tracer) lineageOf(ctx context.Context, p cluster.DelayPartition, source Location) (*lineage, error) {
-	l := &lineage{source: source}
+func (t *tracer) historyOf(ctx context.Context, p cluster.DelayPartition, source Location) (*history, error) {
+	l := &history{source: source}
 	_, to := p.Span()
-	t.meter.Expect(to - max(p.Start, source.Offset))
-	return l, t.reader.ReadEach(ctx, p.PartitionLog, source.Offset, to, t.meter, func(record *kgo.Record) error {
-		switch r := t.interpret(p.TopicID, record); {
+	t.progress.Expect(to - max(p.Start, source.Offset))
+	return l, t.reader.ReadEach(ctx, p.PartitionLog, source.Offset, to, t.progress, func(record *kgo.Record) error {
+		switch r := t.parse(p.TopicID, record); {
 		case r.Source == source && !r.Cancel:
 			if l.last = r; l.first == nil {
 				l.first = r
@@ -138,27 +138,27 @@ func (t *tracer) lineageOf(ctx context.Context, p cluster.DelayPartition, source
 }
 
 // consider keeps r if it is the earliest record so far that supersedes this one.
-func (l *lineage) consider(r *Reading) {
+func (l *history) consider(r *ParsedRecord) {
 	sameID := r.ID != nil && slices.Equal(r.ID, l.first.ID)
-	if sameID && !r.copied && r.follows(l.first) && (l.rival == nil || l.rival.follows(r)) {
-		l.rival = r
+	if sameID && !r.copied && r.follows(l.first) && (l.successor == nil || l.successor.follows(r)) {
+		l.successor = r
 	}
 }
 
-func (t *tracer) rivalElsewhere(ctx context.Context, topic *cluster.DelayTopic, l *lineage) error {
+func (t *tracer) findSuccessorElsewhere(ctx context.Context, topic *cluster.DelayTopic, l *history) error {
 	if l.first.ID == nil || t.reader.Config.Timestamps == relay.ProducerTimestamps {
 		return nil
 	}
 	others := slices.DeleteFunc(topic.Logs(), func(log cluster.PartitionLog) bool { return log.Number == l.source.Partition })
-	return t.reader.ReadSince(ctx, others, l.first.Sent, t.meter, func(record *kgo.Record) error {
-		l.consider(t.interpret(others[0].TopicID, record))
+	return t.reader.ReadSince(ctx, others, l.first.Sent, t.progress, func(record *kgo.Record) error {
+		l.consider(t.parse(others[0].TopicID, record))
 		return nil
 	})
 }
 
-// prospect says what a pending record waits for.
-func (t *tracer) prospect(ctx context.Context, r *Reading) string {
-	if r.Flaw != "" {
+// whyPending says what a pending record waits for.
+func (t *tracer) whyPending(ctx context.Context, r *ParsedRecord) string {
+	if r.BadHeader != "" {
 		return "a relay will dead-letter it as bad-header"
 	}
 	if !r.Due.IsZero() && time.Now().Before(r.Due) {
@@ -179,8 +179,8 @@ func (t *tracer) prospect(ctx context.Context, r *Reading) string {
 	return "it is due; if it stays, see the relay's page for a rate limit, a backlog or a problem"
 }
 
-// fate finds out how a record that is not pending was settled.
-func (t *tracer) fate(ctx context.Context, topic *cluster.DelayTopic, l *lineage) error {
+// traceSettled finds out how a record that is not pending was settled.
+func (t *tracer) traceSettled(ctx context.Context, topic *cluster.DelayTopic, l *history) error {
 	target, sent, due, repeats := topic.Target, time.Time{}, time.Time{}, false
 	if l.last != nil {
 		target, due, repeats = l.last.Target, l.last.Due, l.last.Repeat != ""
@@ -188,8 +188,8 @@ func (t *tracer) fate(ctx context.Context, topic *cluster.DelayTopic, l *lineage
 			sent = l.first.Sent
 		}
 	}
-	if l.rival != nil && (repeats || l.rival.Sent.Before(due)) {
-		t.superseded(l.rival)
+	if l.successor != nil && (repeats || l.successor.Sent.Before(due)) {
+		t.superseded(l.successor)
 		return nil
 	}
 
@@ -197,7 +197,7 @@ func (t *tracer) fate(ctx context.Context, topic *cluster.DelayTopic, l *lineage
 	letter, err := t.findDeadLetter(ctx, l.source, sent)
 	if letter != nil {
 		return t.deadLettered(ctx, letter)
-	} else if err := t.tolerate(ctx, "a dead letter", err); err != nil {
+	} else if err := t.noteUnknown(ctx, "a dead letter", err); err != nil {
 		return err
 	}
 	// A record that never had a time was never delivered.
@@ -206,16 +206,16 @@ func (t *tracer) fate(ctx context.Context, topic *cluster.DelayTopic, l *lineage
 		if delivery != nil {
 			t.delivered(delivery)
 			return nil
-		} else if err := t.tolerate(ctx, "its delivery", err); err != nil {
+		} else if err := t.noteUnknown(ctx, "its delivery", err); err != nil {
 			return err
 		}
 	}
 
 	switch {
-	case l.rival != nil && len(t.Unknowns) == unknowns:
-		t.superseded(l.rival)
-	case l.rival != nil:
-		t.step(Settled, time.Time{}, Location{}, fmt.Sprintf("%v has its id but came after its due time, and so took effect only if the relay was late", l.rival.Location))
+	case l.successor != nil && len(t.Unknowns) == unknowns:
+		t.superseded(l.successor)
+	case l.successor != nil:
+		t.step(Settled, time.Time{}, Location{}, fmt.Sprintf("%v has its id but came after its due time, and so took effect only if the relay was late", l.successor.Location))
 	case l.last == nil:
 		t.step(Settled, time.Time{}, Location{}, "it is not pending, and no trace of it was found")
 	default:
@@ -224,7 +224,7 @@ func (t *tracer) fate(ctx context.Context, topic *cluster.DelayTopic, l *lineage
 	return nil
 }
 
-func (t *tracer) superseded(by *Reading) {
+func (t *tracer) superseded(by *ParsedRecord) {
 	if by.Cancel {
 		t.step(Cancelled, by.Sent, by.Location, "")
 	} else {
@@ -244,19 +244,19 @@ func (t *tracer) delivered(record *kgo.Record) {
 func (t *tracer) deadLettered(ctx context.Context, letter *DeadLetter) error {
 	t.step(DeadLettered, letter.Record.Timestamp, letter.Location, letter.Reason+": "+letter.Detail)
 	var found *deadletter.Receipt
-	err := deadletter.ReadReceipts(ctx, t.reader, letter.TopicID, false, t.meter, func(r deadletter.Receipt) {
+	err := deadletter.ReadReceipts(ctx, t.reader, letter.TopicID, false, t.progress, func(r deadletter.Receipt) {
 		if r.DeadLetter == letter.Location {
 			found = &r
 		}
 	})
 	if found == nil {
-		return t.tolerate(ctx, "a redrive", err)
+		return t.noteUnknown(ctx, "a redrive", err)
 	}
 	steps := len(t.Steps)
 	err = t.trace(ctx, found.To)
 	// The new record's first step says the same, if the trace got that far.
 	t.Steps = slices.Replace(t.Steps, steps, min(steps+1, len(t.Steps)), Step{Event: WasRedriven, Time: found.At, At: found.To})
-	return t.tolerate(ctx, "the redriven record", err)
+	return t.noteUnknown(ctx, "the redriven record", err)
 }
 
 // findDeadLetter returns the last dead letter of a source, if there is one.
@@ -268,7 +268,7 @@ func (t *tracer) findDeadLetter(ctx context.Context, source Location, sent time.
 		return nil, err
 	}
 	filter := Filter{At: []Location{source}, From: sent.Add(-searchMargin)}
-	err = deadletter.Read(ctx, t.reader, logs, nil, filter.From, t.meter, func(d *DeadLetter) error {
+	err = deadletter.Read(ctx, t.reader, logs, nil, filter.From, t.progress, func(d *DeadLetter) error {
 		if filter.MatchesDeadLetter(d) {
 			last = d
 		}
@@ -291,28 +291,28 @@ func (t *tracer) findDelivery(ctx context.Context, target string, source Locatio
 		return nil, err
 	}
 
-	var doubt error
+	var inconclusive error
 	name, share := source.String(), searchOffsets/int64(len(logs))
 	// A record most often keeps its partition number.
 	first := int(source.Partition) % len(logs)
 	for _, log := range slices.Concat(logs[first:], logs[:first]) {
 		start, end := from[log.Number], min(log.Stable, from[log.Number]+share)
 		if end < log.Stable {
-			doubt = fmt.Errorf("the search of %s ended after %d records a partition", target, share)
+			inconclusive = fmt.Errorf("the search of %s ended after %d records a partition", target, share)
 		} else if start <= log.Start && log.Start > 0 {
-			doubt = fmt.Errorf("retention has dropped the records of %s from that time", target)
+			inconclusive = fmt.Errorf("retention has dropped the records of %s from that time", target)
 		}
-		t.meter.Expect(end - start)
-		err := t.reader.ReadEach(ctx, log, start, end, t.meter, func(record *kgo.Record) error {
+		t.progress.Expect(end - start)
+		err := t.reader.ReadEach(ctx, log, start, end, t.progress, func(record *kgo.Record) error {
 			if deadletter.RelayHeader(record, header.NameSource) != name {
 				return nil
 			}
 			found = record
-			return cluster.ErrEnough
+			return cluster.ErrStop
 		})
 		if found != nil || err != nil {
 			return found, err
 		}
 	}
-	return nil, doubt
+	return nil, inconclusive
 }

@@ -28,8 +28,8 @@ const (
 	largestBatchBytes = 64 << 20
 )
 
-// ErrOvertaken means that a later run fenced this one.
-var ErrOvertaken = errors.New("another redrive has started, or a transaction timed out, so this one stops; nothing was sent twice, and running it again sends the rest")
+// ErrFenced means that a later run fenced this one.
+var ErrFenced = errors.New("another redrive has started, or a transaction timed out, so this one stops; nothing was sent twice, and running it again sends the rest")
 
 // Options says which dead letters go back, and how.
 type Options struct {
@@ -37,7 +37,7 @@ type Options struct {
 	// DryRun reports what would happen, and writes nothing.
 	DryRun bool
 	// KeepID keeps delay-id and delay-repeat. The record then replaces any
-	// pending one with its id, and undoes any cancel since its death.
+	// pending one with its id, and undoes any cancel since it was dead-lettered.
 	KeepID bool
 	// IgnoreExpiry drops delay-expires. Otherwise expired records are skipped.
 	IgnoreExpiry bool
@@ -79,7 +79,7 @@ func Run(ctx context.Context, config relay.Config, options Options, report func(
 		return err
 	}
 	defer reader.Close()
-	// The ends are fixed first, so a record that dies again is not chased for ever.
+	// List the end offsets first, so that a record that is dead-lettered again is not sent again.
 	logs, err := reader.Logs(ctx, config.DeadLetterTopic)
 	if errors.Is(err, kerr.UnknownTopicOrPartition) {
 		return fmt.Errorf("there is no dead-letter topic %s; check --dead-letter-topic", config.DeadLetterTopic)
@@ -196,7 +196,7 @@ func (r *redriver) flush(ctx context.Context) error {
 	if r.transactional() {
 		return r.send(ctx, batch)
 	}
-	// With no abort, only a batch of one fails as a whole.
+	// Without a transaction a batch could be half written, so send one record at a time.
 	for i := range batch {
 		if err := r.send(ctx, batch[i:i+1]); err != nil {
 			return err
@@ -250,7 +250,7 @@ func explainFencing(err error) error {
 		kerr.ProducerFenced, kerr.InvalidProducerEpoch, kerr.InvalidTxnState, kerr.TransactionAbortable, kerr.ConcurrentTransactions,
 	} {
 		if errors.Is(err, fence) {
-			return ErrOvertaken
+			return ErrFenced
 		}
 	}
 	return err
@@ -259,7 +259,7 @@ func explainFencing(err error) error {
 // commit writes a batch and its receipts, and returns where the records went.
 func (r *redriver) commit(ctx context.Context, batch []revived) ([]inspect.Location, error) {
 	// An interrupt lets the batch finish, so that no transaction is left open.
-	// A produce can ignore its context, but not its client's end.
+	// ProduceSync can ignore its context, so a timer closes the client if it hangs.
 	ctx = context.WithoutCancel(ctx)
 	defer time.AfterFunc(r.Config.TransactionTimeout+cluster.LeaderTimeout, r.producer.Close).Stop()
 	if !r.transactional() {

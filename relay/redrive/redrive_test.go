@@ -109,7 +109,7 @@ func TestALaterRedriveFencesAnEarlierOne(t *testing.T) {
 	// The later run does the rest while the earlier one is between batches.
 	later := sync.OnceFunc(func() { redrive(c, Options{}) })
 	err := Run(t.Context(), c.Config, Options{}, func(Result) error { later(); return nil })
-	if !errors.Is(err, ErrOvertaken) {
+	if !errors.Is(err, ErrFenced) {
 		t.Errorf("the earlier run ended with %v", err)
 	}
 	expectEachOnce(c, letters)

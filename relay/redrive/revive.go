@@ -59,20 +59,20 @@ func revive(d *inspect.DeadLetter, options Options) (*kgo.Record, error) {
 // revivedDue returns a time that is no earlier than the record's first due
 // time, and does not make it serve its delay a second time.
 func revivedDue(d *inspect.DeadLetter, schedule header.Schedule) (ms int64, known bool) {
-	died := d.Record.Timestamp.UnixMilli()
+	deadLetteredAt := d.Record.Timestamp.UnixMilli()
 	// These are judged at delivery. A record too large to copy is rejected sooner.
 	wasDue := slices.Contains([]partition.Reason{partition.TargetDenied, partition.TargetUnavailable, partition.Expired}, partition.Reason(d.Reason))
 	switch {
 	case schedule.Timing == header.Absolute && schedule.Repeat.IsZero():
 		return schedule.AtMs, true
 	case wasDue:
-		return died, true
+		return deadLetteredAt, true
 	case schedule.Timing == header.Absolute:
-		return max(schedule.AtMs, died), true
+		return max(schedule.AtMs, deadLetteredAt), true
 	case schedule.Timing == header.Relative:
-		return died + schedule.AfterMs, true
+		return deadLetteredAt + schedule.AfterMs, true
 	case !schedule.Repeat.IsZero():
-		return schedule.Repeat.Next(died, died)
+		return schedule.Repeat.Next(deadLetteredAt, deadLetteredAt)
 	}
 	return 0, false
 }

@@ -13,9 +13,9 @@ import (
 
 func TestRevive(t *testing.T) {
 	const (
-		past   = "deliver-at=2027-01-15T07:00:00.000Z"
-		died   = "deliver-at=2027-01-15T08:00:00.000Z"
-		future = "deliver-at=2027-01-15T09:00:00.000Z"
+		past           = "deliver-at=2027-01-15T07:00:00.000Z"
+		deadLetteredAt = "deliver-at=2027-01-15T08:00:00.000Z"
+		future         = "deliver-at=2027-01-15T09:00:00.000Z"
 	)
 	keepID, ignoreExpiry := Options{KeepID: true}, Options{IgnoreExpiry: true}
 	for _, test := range []struct {
@@ -24,8 +24,8 @@ func TestRevive(t *testing.T) {
 		want, refusal         string
 	}{
 		{name: "keeps the time and the producer's headers", reason: "target-unavailable", headers: "a=1|" + past + "|a=2", want: "a=1|a=2|" + past},
-		{name: "does not serve a delay twice", reason: "target-unavailable", headers: "Deliver_After=30d", want: died},
-		{name: "nor a default delay", reason: "target-unavailable", want: died},
+		{name: "does not serve a delay twice", reason: "target-unavailable", headers: "Deliver_After=30d", want: deadLetteredAt},
+		{name: "nor a default delay", reason: "target-unavailable", want: deadLetteredAt},
 		{name: "is not early after an early rejection", reason: "rejected", headers: "deliver-after=1h", want: future},
 		{name: "nor is a cron line", reason: "rejected", headers: "delay-id=x|delay-repeat=0 9 * * *", want: future},
 		{name: "invents no time", reason: "no-time", headers: "a=1", want: "a=1"},
@@ -33,8 +33,8 @@ func TestRevive(t *testing.T) {
 		{name: "drops the id and the trip", reason: "target-denied", headers: past + "|DelayID=x|delay-due=y|kdelay-copy=z", want: past},
 		{name: "keeps the id if asked", reason: "target-denied", headers: past + "|delay-id=x", options: keepID, want: past + "|delay-id=x"},
 		{name: "even one in quotes", reason: "target-denied", headers: past + `|delay-id=""x""`, options: keepID, want: past + `|delay-id=""x""`},
-		{name: "sends one occurrence of a series", reason: "target-unavailable", headers: past + "|delay-id=x|delay-repeat=1h", want: died},
-		{name: "or restarts it", reason: "target-unavailable", headers: "delay-id=x|delay-repeat=0 9 * * *", options: keepID, want: died + "|delay-id=x|delay-repeat=0 9 * * *"},
+		{name: "sends one occurrence of a series", reason: "target-unavailable", headers: past + "|delay-id=x|delay-repeat=1h", want: deadLetteredAt},
+		{name: "or restarts it", reason: "target-unavailable", headers: "delay-id=x|delay-repeat=0 9 * * *", options: keepID, want: deadLetteredAt + "|delay-id=x|delay-repeat=0 9 * * *"},
 		{name: "keeps an expiry", reason: "target-unavailable", headers: past + "|delay-expires=2027-02-01T00:00:00.000Z", want: past + "|delay-expires=2027-02-01T00:00:00.000Z"},
 		{name: "leaves an expired record", reason: "expired", headers: past + "|delay-expires=1m", refusal: "--ignore-expiry"},
 		{name: "unless asked", reason: "expired", headers: past + "|delay-expires=1m", options: ignoreExpiry, want: past},

@@ -96,15 +96,15 @@ func (r *Reader) Logs(ctx context.Context, topic string) ([]PartitionLog, error)
 	return logs[topic], err
 }
 
-// ErrEnough ends a read early, and without an error.
-var ErrEnough = errors.New("read enough")
+// ErrStop ends a read early, and without an error.
+var ErrStop = errors.New("read enough")
 
-// Read gives take the committed records of the offsets [from, to) in batches,
+// Read calls handle with the committed records of the offsets [from, to) in batches,
 // each with the offset that follows it. What retention has taken is skipped.
 //
 // It fetches for itself because a consumer never says that it has passed
 // aborted or compacted offsets, so that a read could not tell that it is done.
-func (r *Reader) Read(ctx context.Context, log PartitionLog, from, to int64, take func(records []*kgo.Record, next int64) error) error {
+func (r *Reader) Read(ctx context.Context, log PartitionLog, from, to int64, handle func(records []*kgo.Record, next int64) error) error {
 	answered := time.Now()
 	for from = max(from, log.Start); from < to; {
 		records, next, err := r.Fetch(ctx, log, from, false)
@@ -128,7 +128,7 @@ func (r *Reader) Read(ctx context.Context, log PartitionLog, from, to int64, tak
 			records = records[:len(records)-1]
 		}
 		from = min(next, to)
-		if err := take(records, from); errors.Is(err, ErrEnough) {
+		if err := handle(records, from); errors.Is(err, ErrStop) {
 			return nil
 		} else if err != nil {
 			return err
@@ -139,15 +139,15 @@ func (r *Reader) Read(ctx context.Context, log PartitionLog, from, to int64, tak
 }
 
 // ReadEach is Read, a record at a time.
-func (r *Reader) ReadEach(ctx context.Context, log PartitionLog, from, to int64, meter *Progress, take func(*kgo.Record) error) error {
+func (r *Reader) ReadEach(ctx context.Context, log PartitionLog, from, to int64, progress *Progress, handle func(*kgo.Record) error) error {
 	from = max(from, log.Start)
 	return r.Read(ctx, log, from, to, func(records []*kgo.Record, next int64) error {
 		for _, record := range records {
-			if err := take(record); err != nil {
+			if err := handle(record); err != nil {
 				return err
 			}
 		}
-		meter.Advance(next - from)
+		progress.Advance(next - from)
 		from = next
 		return nil
 	})
@@ -155,7 +155,7 @@ func (r *Reader) ReadEach(ctx context.Context, log PartitionLog, from, to int64,
 
 // ReadSince reads some partitions of one topic in turn, each from a time to
 // where it ended when it was listed.
-func (r *Reader) ReadSince(ctx context.Context, logs []PartitionLog, since time.Time, meter *Progress, take func(*kgo.Record) error) error {
+func (r *Reader) ReadSince(ctx context.Context, logs []PartitionLog, since time.Time, progress *Progress, handle func(*kgo.Record) error) error {
 	if len(logs) == 0 {
 		return nil
 	}
@@ -164,26 +164,26 @@ func (r *Reader) ReadSince(ctx context.Context, logs []PartitionLog, since time.
 		return err
 	}
 	for _, log := range logs {
-		meter.Expect(log.Stable - from[log.Number])
+		progress.Expect(log.Stable - from[log.Number])
 	}
 	for _, log := range logs {
-		if err := r.ReadEach(ctx, log, from[log.Number], log.Stable, meter, take); err != nil {
+		if err := r.ReadEach(ctx, log, from[log.Number], log.Stable, progress, handle); err != nil {
 			return err
 		}
 	}
 	return nil
 }
 
-// Fetch makes one request. With everything, it does not wait, and also returns
+// Fetch makes one request. With uncommitted, it does not wait, and also returns
 // transaction markers and the records of open and aborted transactions.
-func (r *Reader) Fetch(ctx context.Context, log PartitionLog, from int64, everything bool) ([]*kgo.Record, int64, error) {
+func (r *Reader) Fetch(ctx context.Context, log PartitionLog, from int64, uncommitted bool) ([]*kgo.Record, int64, error) {
 	asked := kmsg.NewFetchRequestTopicPartition()
 	asked.Partition, asked.FetchOffset, asked.PartitionMaxBytes = log.Number, from, fetchBytes
 	request := kmsg.NewPtrFetchRequest()
 	request.Topics = []kmsg.FetchRequestTopic{{Topic: log.Topic, TopicID: log.TopicID, Partitions: []kmsg.FetchRequestTopicPartition{asked}}}
 	request.MinBytes, request.MaxBytes = 1, fetchBytes
-	parse := kgo.ProcessFetchPartitionOpts{Topic: log.Topic, Partition: log.Number, Offset: from, KeepControlRecords: everything}
-	if !everything {
+	parse := kgo.ProcessFetchPartitionOpts{Topic: log.Topic, Partition: log.Number, Offset: from, KeepControlRecords: uncommitted}
+	if !uncommitted {
 		request.MaxWaitMillis = 500
 		request.IsolationLevel, parse.IsolationLevel = 1, kgo.ReadCommitted()
 	}

@@ -39,12 +39,12 @@ func TestReadSurvivesANewLeaderAndRetention(t *testing.T) {
 	c.Produce(clustertest.NewRecord("log", 0, "late"))
 
 	var got []*kgo.Record
-	var meter cluster.Progress
-	c.Must(c.ReadEach(t.Context(), logs[0], 0, logs[0].Stable, &meter, func(record *kgo.Record) error {
+	var progress cluster.Progress
+	c.Must(c.ReadEach(t.Context(), logs[0], 0, logs[0].Stable, &progress, func(record *kgo.Record) error {
 		got = append(got, record)
 		return nil
 	}))
 	clustertest.Expect(t, "records", clustertest.ValuesOf(got), "b c")
-	done, _ := meter.Offsets()
+	done, _ := progress.Offsets()
 	clustertest.Expect(t, "progress", done, 3)
 }

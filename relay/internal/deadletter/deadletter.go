@@ -53,8 +53,8 @@ func RelayHeader(record *kgo.Record, name string) string {
 
 // Read gives each the dead letters that were written from a time on, partition
 // by partition and oldest first. redriven may be nil.
-func Read(ctx context.Context, reader *cluster.Reader, logs []cluster.PartitionLog, redriven Redriven, from time.Time, meter *cluster.Progress, each func(*Letter) error) error {
-	return reader.ReadSince(ctx, logs, from, meter, func(record *kgo.Record) error {
+func Read(ctx context.Context, reader *cluster.Reader, logs []cluster.PartitionLog, redriven Redriven, from time.Time, progress *cluster.Progress, each func(*Letter) error) error {
+	return reader.ReadSince(ctx, logs, from, progress, func(record *kgo.Record) error {
 		letter := Parse(record, logs[0].TopicID)
 		letter.Redriven = redriven.has(letter.Location)
 		return each(letter)

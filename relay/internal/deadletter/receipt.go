@@ -65,7 +65,7 @@ func parseReceipt(record *kgo.Record) (Receipt, error) {
 
 // ReadReceipts gives each the receipts for the dead-letter topic with this id.
 // With awaitOpen, it waits for the outcome of any open transaction among them.
-func ReadReceipts(ctx context.Context, reader *cluster.Reader, topicID [16]byte, awaitOpen bool, meter *cluster.Progress, each func(Receipt)) error {
+func ReadReceipts(ctx context.Context, reader *cluster.Reader, topicID [16]byte, awaitOpen bool, progress *cluster.Progress, each func(Receipt)) error {
 	logs, err := reader.Logs(ctx, ReceiptTopic(reader.Config.DeadLetterTopic))
 	if errors.Is(err, kerr.UnknownTopicOrPartition) && !awaitOpen {
 		return nil
@@ -78,8 +78,8 @@ func ReadReceipts(ctx context.Context, reader *cluster.Reader, topicID [16]byte,
 		if awaitOpen {
 			end = log.End
 		}
-		meter.Expect(end - log.Start)
-		err := reader.ReadEach(ctx, log, log.Start, end, meter, func(record *kgo.Record) error {
+		progress.Expect(end - log.Start)
+		err := reader.ReadEach(ctx, log, log.Start, end, progress, func(record *kgo.Record) error {
 			if !bytes.HasPrefix(record.Key, []byte(receiptKeyPrefix)) {
 				return nil
 			}

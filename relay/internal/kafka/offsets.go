@@ -35,8 +35,8 @@ type ListedOffset struct {
 	Err    error
 }
 
-// ListOffsets asks each partition's leader for the offset that spec names. Unlike the client's
-// own routing it never retries, so a broker that is down holds up no other.
+// ListOffsets asks each partition's leader for the offset that spec names. Unlike
+// the client's own routing it never retries, so a broker that is down holds up no other.
 func ListOffsets(ctx context.Context, client *kgo.Client, c *catalog.Catalog, partitions []catalog.TopicPartition, spec OffsetSpec) map[catalog.TopicPartition]ListedOffset {
 	return askLeaders(c, partitions, func(leader int32, partitions []catalog.TopicPartition) map[catalog.TopicPartition]ListedOffset {
 		return ListOffsetsAt(ctx, client.Broker(int(leader)), partitions, spec)
@@ -123,7 +123,7 @@ func askLeaders(c *catalog.Catalog, partitions []catalog.TopicPartition, ask fun
 	return all
 }
 
-// unanswered is what stands for each tp until a response says otherwise.
+// unanswered gives every partition an error, for a response to overwrite.
 func unanswered(partitions []catalog.TopicPartition, err error) map[catalog.TopicPartition]ListedOffset {
 	if err == nil {
 		err = kerr.UnknownServerError

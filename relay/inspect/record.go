@@ -13,8 +13,8 @@ import (
 	"example.com/kdelay/relay/internal/partition"
 )
 
-// Reading is a record with what a relay makes of its headers.
-type Reading struct {
+// ParsedRecord is a record with what a relay makes of its headers.
+type ParsedRecord struct {
 	Record   *kgo.Record
 	Location Location
 	Source   Location // where its producer wrote it; a copy lies elsewhere
@@ -24,58 +24,58 @@ type Reading struct {
 	// dead-lettered as soon as a relay reads it.
 	Due time.Time
 	// RetryAt is when a record that waits for its target is next tried, or zero.
-	RetryAt time.Time
-	Target  string
-	ID      []byte
-	Cancel  bool
-	Repeat  string
-	Expires string
-	Flaw    string // why the record is bad-header
+	RetryAt   time.Time
+	Target    string
+	ID        []byte
+	Cancel    bool
+	Repeat    string
+	Expires   string
+	BadHeader string // why its headers cannot be read
 
 	schedule  header.Schedule
 	copied    bool
 	delivered bool // it has lost the headers that scheduled it
 }
 
-func (in *Inspector) interpret(topicID [16]byte, record *kgo.Record) *Reading {
-	meaning := partition.Parse(topicID, record)
-	r := in.newReading(record, Location{Topic: record.Topic, Partition: record.Partition, Offset: meaning.Source}, meaning.Schedule, meaning.Err)
-	r.Sent, r.copied = time.UnixMilli(meaning.Sent), meaning.Copied
-	if meaning.Cancel {
-		r.Source, r.Sent = r.Location, record.Timestamp // the relay's own cancels are no copies of anything
+func (in *Inspector) parse(topicID [16]byte, record *kgo.Record) *ParsedRecord {
+	parsed := partition.Parse(topicID, record)
+	r := in.newParsedRecord(record, Location{Topic: record.Topic, Partition: record.Partition, Offset: parsed.Source}, parsed.Schedule, parsed.Err)
+	r.Sent, r.copied = time.UnixMilli(parsed.Sent), parsed.Copied
+	if parsed.Cancel {
+		r.Source, r.Sent = r.Location, record.Timestamp // a cancel that the relay wrote has no earlier source
 	}
-	if meaning.Due != offsets.Timeless {
-		r.Due = time.UnixMilli(meaning.Due)
+	if parsed.Due != offsets.Timeless {
+		r.Due = time.UnixMilli(parsed.Due)
 	}
-	if meaning.KeyTime > meaning.Due {
-		r.RetryAt = time.UnixMilli(meaning.KeyTime)
+	if parsed.KeyTime > parsed.Due {
+		r.RetryAt = time.UnixMilli(parsed.KeyTime)
 	}
 	return r
 }
 
-func (in *Inspector) newReading(record *kgo.Record, source Location, schedule header.Schedule, flaw error) *Reading {
-	r := &Reading{
+func (in *Inspector) newParsedRecord(record *kgo.Record, source Location, schedule header.Schedule, badHeader error) *ParsedRecord {
+	r := &ParsedRecord{
 		Record: record, Location: cluster.Locate(record), Source: source, Target: cmp.Or(schedule.Target, in.reader.Rules().Target(source.Topic)),
 		ID: schedule.ID, Cancel: schedule.Cancel, Repeat: schedule.Repeat.String(), Expires: schedule.Expires.String(), schedule: schedule,
 	}
-	if flaw != nil {
-		r.Flaw = flaw.Error()
+	if badHeader != nil {
+		r.BadHeader = badHeader.Error()
 	}
 	return r
 }
 
 // follows reports whether r would supersede other, if they had one id.
-func (r *Reading) follows(other *Reading) bool { return r.rank().Follows(other.rank()) }
+func (r *ParsedRecord) follows(other *ParsedRecord) bool { return r.rank().Follows(other.rank()) }
 
-func (r *Reading) rank() partition.Rank {
+func (r *ParsedRecord) rank() partition.Rank {
 	return partition.Rank{Partition: r.Source.Partition, Origin: r.Source.Offset, Timestamp: r.Sent.UnixMilli()}
 }
 
 // Timing says in words how the headers give the due time.
-func (r *Reading) Timing() string {
+func (r *ParsedRecord) Timing() string {
 	delay := time.Duration(r.schedule.AfterMs) * time.Millisecond
 	switch {
-	case r.Flaw != "" || r.Cancel || r.delivered:
+	case r.BadHeader != "" || r.Cancel || r.delivered:
 		return ""
 	case r.schedule.Timing == header.Absolute:
 		return "at " + string(header.AppendTime(nil, r.schedule.AtMs))

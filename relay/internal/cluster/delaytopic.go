@@ -30,7 +30,7 @@ type DelayTopic struct {
 type DelayPartition struct {
 	PartitionLog
 	// Checkpoint is where a relay would resume. Unless a relay committed it,
-	// it calls everything from the group's offset or the log's start pending.
+	// all from the group's offset or the log's start is pending.
 	Checkpoint offsets.Checkpoint
 	Committed  bool // by a relay
 	// State is what a relay would resume from.
@@ -51,9 +51,9 @@ func (r *Reader) DelayTopics(ctx context.Context, names ...string) ([]DelayTopic
 	return r.load(ctx, 0, names)
 }
 
-// DelayTopicsExactly is DelayTopics for a replay. It waits a little for checkpoints that
-// are being committed, and fails if any partition is unknown.
-func (r *Reader) DelayTopicsExactly(ctx context.Context, names ...string) ([]DelayTopic, error) {
+// StableDelayTopics is DelayTopics for a replay. It waits a little for
+// checkpoints that are being committed, and fails if any partition is unknown.
+func (r *Reader) StableDelayTopics(ctx context.Context, names ...string) ([]DelayTopic, error) {
 	topics, err := r.load(ctx, time.Second, names)
 	for _, topic := range topics {
 		for _, p := range topic.Partitions {
@@ -95,8 +95,8 @@ func (r *Reader) load(ctx context.Context, timeout time.Duration, names []string
 
 // commits returns the group's commits. A consumer can see a delivery a moment
 // before its checkpoint shows, so it first waits for the commits in flight. A
-// busy or crashed relay outlasts the timeout; the checkpoint before is as true
-// of an earlier moment.
+// busy or crashed relay can outlast the timeout. The result is then the previous
+// checkpoint, which was right a moment earlier.
 func (r *Reader) commits(ctx context.Context, topics map[string]*catalog.Topic, timeout time.Duration) (kadm.OffsetResponses, error) {
 	waiting, cancel := context.WithTimeout(ctx, timeout)
 	defer cancel()
@@ -118,8 +118,8 @@ func (r *Reader) commits(ctx context.Context, topics map[string]*catalog.Topic, 
 	return commits, err
 }
 
-// unstableCommits returns those partitions for which a transaction holds a commit. It
-// leaves errors for the plain fetch to report.
+// unstableCommits returns those partitions for which a transaction holds a commit.
+// It leaves errors for the plain fetch to report.
 func (r *Reader) unstableCommits(ctx context.Context, partitions kadm.TopicsSet) (found kadm.TopicsSet) {
 	request := kmsg.NewPtrOffsetFetchRequest()
 	request.Group, request.RequireStable = r.Config.Group, true
@@ -189,7 +189,7 @@ func (p *DelayPartition) readCommit(commits kadm.OffsetResponses) {
 }
 
 // Span returns the offsets that decide what is pending. The relay's last copies
-// count even behind an open transaction, as the checkpoint has let go of their originals.
+// count even behind an open transaction, since their originals are already settled.
 func (p *DelayPartition) Span() (from, to int64) {
 	from, to = max(p.Start, p.Checkpoint.Low), p.Stable
 	if p.Committed {
