@@ -15,24 +15,20 @@ import (
 	"golang.org/x/sync/errgroup"
 	"golang.org/x/time/rate"
 
-	"example.com/kdelay/e2e/chaos/story"
 	"example.com/kdelay/e2e/harness"
 )
 
-// book returns a book of stories on a route, whose delay topic must be stampedByBroker.
-func (w *world) book(r route) *story.Book {
+// book returns a ledger for stories on a route, whose delay topic must be stampedByBroker.
+func (w *world) book(r route) *harness.Ledger {
 	w.Helper()
-	book, err := story.Open(w.kafka, r.delay, r.target)
-	w.must(err)
-	w.Cleanup(book.Close)
-	return book
+	return w.ledgerWith(harness.LedgerOptions{DelayTopic: r.delay, Target: r.target, Group: w.group, ValueBytes: 8})
 }
 
 // judge brings a book's stories to their end, and expects no fault.
-func (w *world) judge(book *story.Book) story.Verdict {
+func (w *world) judge(book *harness.Ledger) harness.Report {
 	w.Helper()
-	err := book.Finish(w.ctx(), w.group)
-	verdict := book.Judge()
+	err := book.Finish(w.ctx())
+	verdict := book.Audit()
 	w.Log(verdict)
 	w.must(verdict.Err())
 	w.must(err)
@@ -55,15 +51,15 @@ func TestOfManyOrderTimeoutsOnlyTheUnpaidArriveThoughRelaysAreKilledAndWiped(t *
 			if err := limiter.Wait(w.Context()); err != nil {
 				return err
 			}
-			steps := []story.Step{
-				{Kind: story.After, Partition: random.Int32N(partitions), Delay: span},
-				{Kind: story.Cancel, Partition: random.Int32N(partitions), Pause: time.Duration(random.Int64N(int64(span / 2)))},
+			steps := []harness.Step{
+				{Kind: harness.After, Partition: random.Int32N(partitions), Delay: span},
+				{Kind: harness.Cancel, Partition: random.Int32N(partitions), Pause: time.Duration(random.Int64N(int64(span / 2)))},
 			}
 			switch i % 20 {
 			case 0:
 				steps = steps[:1]
 			case 1:
-				steps[1].Kind, steps[1].Delay = story.At, span*3/4
+				steps[1].Kind, steps[1].Delay = harness.At, span*3/4
 			}
 			book.Tell(steps...)
 		}

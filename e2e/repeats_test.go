@@ -4,7 +4,7 @@ import (
 	"testing"
 	"time"
 
-	"example.com/kdelay/e2e/chaos/story"
+	"example.com/kdelay/e2e/harness"
 	"example.com/kdelay/offsets"
 )
 
@@ -14,9 +14,9 @@ func TestARepeatFiresOnceForEachTimeAcrossRestartsAndStopsAtItsCancel(t *testing
 	book, target := w.book(jobs), w.watch(jobs.target)
 	relay := w.startRelay(failoverFlags...)
 	// The outages swallow times of the first, and fall between those of the second.
-	book.Tell(story.Step{Kind: story.Repeat, Delay: time.Second})
-	book.Tell(story.Step{Kind: story.Repeat, Partition: 1, Delay: sized(4*time.Second, 20*time.Second)})
-	book.Tell(story.Step{Kind: story.Repeat, Partition: 2, Delay: time.Second}, story.Step{Kind: story.Cancel, Pause: 4500 * time.Millisecond})
+	book.Tell(harness.Step{Kind: harness.Repeat, Delay: time.Second})
+	book.Tell(harness.Step{Kind: harness.Repeat, Partition: 1, Delay: sized(4*time.Second, 20*time.Second)})
+	book.Tell(harness.Step{Kind: harness.Repeat, Partition: 2, Delay: time.Second}, harness.Step{Kind: harness.Cancel, Pause: 4500 * time.Millisecond})
 
 	for _, end := range []func(){
 		func() { w.stop(relay); time.Sleep(2500 * time.Millisecond) },

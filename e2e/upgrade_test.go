@@ -8,7 +8,6 @@ import (
 
 	"github.com/twmb/franz-go/pkg/kgo"
 
-	"example.com/kdelay/e2e/chaos/story"
 	"example.com/kdelay/e2e/harness"
 )
 
@@ -41,11 +40,11 @@ func TestARollingUpgradeFromTheFirstReleaseLosesDoublesAndRevivesNothing(t *test
 	ledger, jobsBook, backlogBook := w.ledger(orders), w.book(jobs), w.book(backlog)
 	w.sendLoad(ledger, each, month, 2*month)
 	for i := range int32(each) {
-		backlogBook.Send(story.Step{Kind: story.Default, Partition: i % partitions, Delay: time.Second})
-		backlogBook.Tell(story.Step{Kind: story.At, Partition: i % partitions, Delay: time.Second})
+		backlogBook.TellWithoutID(harness.Step{Kind: harness.Default, Partition: i % partitions, Delay: time.Second})
+		backlogBook.Tell(harness.Step{Kind: harness.At, Partition: i % partitions, Delay: time.Second})
 	}
 	for partition := range int32(partitions) {
-		jobsBook.Tell(story.Step{Kind: story.Repeat, Partition: partition, Delay: time.Second})
+		jobsBook.Tell(harness.Step{Kind: harness.Repeat, Partition: partition, Delay: time.Second})
 		// These keep the commits before the dead letters, so that each replay reads them.
 		w.produce(inPartition(partition, record(faulty.delay, "pending", "deliver-after=30d")))
 	}
@@ -78,12 +77,12 @@ func TestARollingUpgradeFromTheFirstReleaseLosesDoublesAndRevivesNothing(t *test
 		deadLetters.atLeast(len(bad))
 		w.awaitTotal(relays, (3-stage)*each, "kdelay_pending_records", "topic="+timeouts.delay)
 		for i := range int32(each) {
-			steps := []story.Step{
-				{Kind: story.After, Partition: i % partitions, Delay: 3 * time.Second},
-				{Kind: story.Cancel, Partition: i / partitions % partitions, Pause: time.Duration(i) * 15 * time.Millisecond},
+			steps := []harness.Step{
+				{Kind: harness.After, Partition: i % partitions, Delay: 3 * time.Second},
+				{Kind: harness.Cancel, Partition: i / partitions % partitions, Pause: time.Duration(i) * 15 * time.Millisecond},
 			}
 			if i%3 == 0 {
-				steps[1].Kind, steps[1].Delay = story.At, time.Second
+				steps[1].Kind, steps[1].Delay = harness.At, time.Second
 			}
 			jobsBook.Tell(steps...)
 		}

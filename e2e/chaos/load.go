@@ -8,7 +8,6 @@ import (
 	"golang.org/x/sync/errgroup"
 	"golang.org/x/time/rate"
 
-	"example.com/kdelay/e2e/chaos/story"
 	"example.com/kdelay/e2e/harness"
 )
 
@@ -24,16 +23,16 @@ const (
 // sendPlain sends half of the records, all with a deliver-at and nothing else.
 func (r *run) sendPlain(ctx context.Context) error {
 	const year = 365 * 24 * time.Hour
-	if err := r.ledger.Send(ctx, harness.Load{Records: distantRecords, MinDelay: year, MaxDelay: 2 * year}); err != nil {
+	if err := r.plain.Send(ctx, harness.Load{Records: distantRecords, MinDelay: year, MaxDelay: 2 * year}); err != nil {
 		return err
 	}
 	long, steady := r.records/50, r.records/2-r.records/50
 	var sending errgroup.Group
 	sending.Go(func() error {
-		return r.ledger.Send(ctx, harness.Load{Records: long, PerSecond: float64(long) / usualDelay.Seconds(), MaxDelay: r.duration})
+		return r.plain.Send(ctx, harness.Load{Records: long, PerSecond: float64(long) / usualDelay.Seconds(), MaxDelay: r.duration})
 	})
 	sending.Go(func() error {
-		return r.ledger.Send(ctx, harness.Load{Records: steady, PerSecond: float64(steady) / r.duration.Seconds(), MaxDelay: usualDelay})
+		return r.plain.Send(ctx, harness.Load{Records: steady, PerSecond: float64(steady) / r.duration.Seconds(), MaxDelay: usualDelay})
 	})
 	if err := sending.Wait(); err != nil {
 		return err
@@ -49,14 +48,14 @@ func (r *run) sendOrders(ctx context.Context) error {
 	for sent := 0; sent < records; {
 		left := r.duration / time.Duration(records) * time.Duration(records-sent)
 		steps := inventStory(random, left+usualDelay, r.retention)
-		if len(steps) == 1 && steps[0].Kind < story.Repeat && random.IntN(2) == 0 {
-			r.book.Send(steps[0])
+		if len(steps) == 1 && steps[0].Kind < harness.Repeat && random.IntN(2) == 0 {
+			r.orders.TellWithoutID(steps[0])
 		} else {
-			r.book.Tell(steps...)
+			r.orders.Tell(steps...)
 		}
 		scheduled := 0
 		for _, step := range steps {
-			if step.Kind != story.Cancel {
+			if step.Kind != harness.Cancel {
 				scheduled++
 			}
 		}
@@ -72,34 +71,34 @@ const mostSteps = 4
 
 // inventStory returns the steps of a story that is over within the time left,
 // unless it ends in a repeat. Each lands in any partition.
-func inventStory(random *rand.Rand, left, retention time.Duration) []story.Step {
+func inventStory(random *rand.Rand, left, retention time.Duration) []harness.Step {
 	longest := usualDelay
 	if random.IntN(10) == 0 {
 		longest = 2 * retention // so that it is carried, and its cancels race the copies
 	}
-	var steps []story.Step
+	var steps []harness.Step
 	var pause time.Duration
 	for range 1 + random.IntN(mostSteps) {
 		if left -= pause; left < 0 {
 			break
 		}
-		step := story.Step{Partition: random.Int32N(partitions), Pause: pause, Delay: between(random, 0, min(longest, left))}
+		step := harness.Step{Partition: random.Int32N(partitions), Pause: pause, Delay: between(random, 0, min(longest, left))}
 		switch roll := random.IntN(1000); {
 		case roll < 2:
-			step.Kind, step.Delay = story.Repeat, between(random, time.Second, usualDelay/2)
+			step.Kind, step.Delay = harness.Repeat, between(random, time.Second, usualDelay/2)
 		case roll < 400 && len(steps) > 0, roll < 20: // a few cancels come before their id's first record
-			step.Kind = story.Cancel
+			step.Kind = harness.Cancel
 		case roll < 500 && defaultDelay <= left:
-			step.Kind, step.Delay = story.Default, defaultDelay
+			step.Kind, step.Delay = harness.Default, defaultDelay
 		case roll%2 == 0:
-			step.Kind = story.After
+			step.Kind = harness.After
 		default:
-			step.Kind = story.At
+			step.Kind = harness.At
 		}
 		steps = append(steps, step)
 
 		switch roll := random.IntN(10); {
-		case step.Kind == story.Repeat:
+		case step.Kind == harness.Repeat:
 			pause = between(random, 0, 10*step.Delay)
 		case roll < 2: // on its heels
 			pause = 0

@@ -6,7 +6,7 @@ import (
 	"testing"
 	"time"
 
-	"example.com/kdelay/e2e/chaos/story"
+	"example.com/kdelay/e2e/harness"
 )
 
 func TestASeedFixesAPlanWithEveryKindOfFault(t *testing.T) {
@@ -37,20 +37,20 @@ func TestASeedFixesAPlanWithEveryKindOfFault(t *testing.T) {
 
 func TestStoriesEndInTimeAndPairEveryKindOfStepAcrossPartitions(t *testing.T) {
 	type pair struct {
-		first, second story.Kind
+		first, second harness.Kind
 		crosses       bool
 	}
-	const left, kinds = time.Minute, int(story.Cancel) + 1
+	const left, kinds = time.Minute, int(harness.Cancel) + 1
 	random := rand.New(rand.NewPCG(1, 1))
 	pairs := map[pair]bool{}
 	for range 200_000 {
 		steps := inventStory(random, left, time.Minute)
 		var at time.Duration
 		for i, step := range steps {
-			if at += step.Pause; step.Kind != story.Repeat && at+step.Delay > left {
+			if at += step.Pause; step.Kind != harness.Repeat && at+step.Delay > left {
 				t.Fatalf("%+v takes longer than %v", steps, left)
 			}
-			if i > 0 && (step.Kind != story.Repeat || steps[i-1].Kind != story.Repeat) { // that pair is rare
+			if i > 0 && (step.Kind != harness.Repeat || steps[i-1].Kind != harness.Repeat) { // that pair is rare
 				pairs[pair{steps[i-1].Kind, step.Kind, steps[i-1].Partition != step.Partition}] = true
 			}
 		}

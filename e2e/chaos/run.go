@@ -14,7 +14,6 @@ import (
 	"github.com/twmb/franz-go/pkg/kgo"
 	"golang.org/x/sync/errgroup"
 
-	"example.com/kdelay/e2e/chaos/story"
 	"example.com/kdelay/e2e/harness"
 	"example.com/kdelay/e2e/kafka"
 )
@@ -45,8 +44,8 @@ type run struct {
 	cluster *kafka.Cluster
 	kafka   *harness.Kafka
 	relays  []*harness.Relay
-	ledger  *harness.Ledger // of plain
-	book    *story.Book     // of orders
+	// The accounts of each target.
+	plain, orders *harness.Ledger
 
 	mu        sync.Mutex
 	inflicted map[faultKind]int
@@ -76,10 +75,10 @@ func (r *run) start(ctx context.Context) error {
 	if err := r.createTopics(ctx); err != nil {
 		return err
 	}
-	if r.ledger, err = r.kafka.NewLedger(harness.LedgerOptions{DelayTopic: prefix + plain, Target: plain, Group: group}); err != nil {
+	if r.plain, err = r.kafka.NewLedger(harness.LedgerOptions{DelayTopic: prefix + plain, Target: plain, Group: group}); err != nil {
 		return err
 	}
-	if r.book, err = story.Open(r.kafka, prefix+orders, orders); err != nil {
+	if r.orders, err = r.kafka.NewLedger(harness.LedgerOptions{DelayTopic: prefix + orders, Target: orders, Group: group, ValueBytes: 8}); err != nil {
 		return err
 	}
 	for i := range relays {
@@ -140,8 +139,8 @@ func (r *run) play(ctx context.Context) error {
 	settleCtx, cancel := context.WithTimeout(ctx, patience)
 	defer cancel()
 	var settling sync.WaitGroup
-	settling.Go(func() { r.breach(r.ledger.Wait(settleCtx)) })
-	settling.Go(func() { r.breach(r.book.Finish(settleCtx, group)) })
+	settling.Go(func() { r.breach(r.plain.Wait(settleCtx)) })
+	settling.Go(func() { r.breach(r.orders.Finish(settleCtx)) })
 	settling.Wait()
 	for i := range r.relays {
 		r.checkAlive(i)
@@ -151,9 +150,9 @@ func (r *run) play(ctx context.Context) error {
 	}
 	letters, err := r.checkDeadLetters(ctx)
 
-	report, verdict := r.ledger.Audit(), r.book.Judge()
-	fmt.Printf("faults: %s\n%s: %v\n%s: %v\ndead letters: %d\n", r.faultSummary(), plain, report, orders, verdict, letters)
-	return errors.Join(append(r.breaches, err, report.Err(), verdict.Err())...)
+	ofPlain, ofOrders := r.plain.Audit(), r.orders.Audit()
+	fmt.Printf("faults: %s\n%s: %v\n%s: %v\ndead letters: %d\n", r.faultSummary(), plain, ofPlain, orders, ofOrders, letters)
+	return errors.Join(append(r.breaches, err, ofPlain.Err(), ofOrders.Err())...)
 }
 
 func (r *run) breach(err error) {
@@ -183,10 +182,10 @@ func (r *run) checkWhatKafkaHolds(ctx context.Context) error {
 	}
 	// Anything that they were about to repeat leaves ahead of these.
 	for partition := range int32(partitions) {
-		r.book.Tell(story.Step{Kind: story.At, Partition: partition})
+		r.orders.Tell(harness.Step{Kind: harness.At, Partition: partition})
 	}
 	return errors.Join(
-		r.ledger.Send(ctx, harness.Load{Records: partitions}), r.ledger.Wait(ctx), r.book.Finish(ctx, group),
+		r.plain.Send(ctx, harness.Load{Records: partitions}), r.plain.Wait(ctx), r.orders.Finish(ctx),
 		harness.Poll(ctx, func() error { return r.checkDistantRecords(ctx) }),
 	)
 }
@@ -236,11 +235,10 @@ func (r *run) close() (err error) {
 	for _, relay := range r.relays {
 		err = errors.Join(err, relay.Wipe())
 	}
-	if r.book != nil {
-		r.book.Close()
-	}
-	if r.ledger != nil {
-		r.ledger.Close()
+	for _, ledger := range []*harness.Ledger{r.plain, r.orders} {
+		if ledger != nil {
+			ledger.Close()
+		}
 	}
 	if r.kafka != nil {
 		r.kafka.Close()

@@ -2,67 +2,12 @@ package harness
 
 import (
 	"cmp"
-	"errors"
 	"fmt"
 	"math"
 	"slices"
 	"strings"
 	"time"
 )
-
-// Fault is a way to break a promise.
-type Fault string
-
-// The faults that a [Ledger] finds.
-const (
-	// Early: stamped by the relay, or seen by the consumer, before it was due.
-	Early Fault = "early"
-	// Lost: acknowledged and due, but not in the target.
-	Lost Fault = "lost"
-	// Doubled: in the target once more.
-	Doubled Fault = "doubled"
-	// OutOfOrder: behind a record of its delay partition that was due later, or
-	// at the same time and written later. Both were acknowledged before their time.
-	OutOfOrder Fault = "out of order"
-	// Changed: with another key, value, delay-due or delay-source than it should have.
-	Changed Fault = "changed"
-	// Passed: below the committed offset before it was delivered or copied.
-	Passed Fault = "passed by the commit"
-)
-
-var faults = []Fault{Early, Lost, Doubled, OutOfOrder, Changed, Passed}
-
-// Report is the outcome of [Ledger.Audit].
-type Report struct {
-	Sent, Delivered int
-	Pending         int // not yet due
-	Faults          map[Fault]int
-	Examples        map[Fault]string // the first of each
-	// Lateness runs from when a record was both due and acknowledged to when the
-	// consumer saw it. Under steady load, its maximum is the longest pause.
-	Lateness struct{ Median, P99, Max time.Duration }
-}
-
-// Err describes the faults found, other than those tolerated, or returns nil.
-func (r Report) Err(tolerated ...Fault) error {
-	var errs []error
-	for _, fault := range faults {
-		if r.Faults[fault] > 0 && !slices.Contains(tolerated, fault) {
-			errs = append(errs, fmt.Errorf("%d %s, first %s", r.Faults[fault], fault, r.Examples[fault]))
-		}
-	}
-	return errors.Join(errs...)
-}
-
-func (r Report) String() string {
-	var text strings.Builder
-	fmt.Fprintf(&text, "%d sent, %d delivered, %d pending", r.Sent, r.Delivered, r.Pending)
-	for _, fault := range faults {
-		fmt.Fprintf(&text, ", %d %s", r.Faults[fault], fault)
-	}
-	fmt.Fprintf(&text, "; late by %v (median), %v (p99), %v (most)", r.Lateness.Median, r.Lateness.P99, r.Lateness.Max)
-	return text.String()
-}
 
 // book is what a ledger has noted. An arrival can be noted before the
 // acknowledgement of its record, so nothing is judged until the audit.
@@ -78,17 +23,31 @@ type place struct {
 	offset    int64
 }
 
+// entry is one record that was sent: a step of a story, or a story by itself.
 type entry struct {
-	dueMs, ackedMs int64 // ackedMs is 0 until Kafka has answered
-	written        place
-	awaited        bool
+	sentMs, ackedMs int64 // ackedMs is 0 until Kafka has answered
+	delayMs         int64
+	written         place
+	first           int32 // the number of its story's first step
+	next            int32 // the number of the step that supersedes it, or 0
+	kind            Kind
+	hasID, awaited  bool
+	ownHeaders      bool // from Load.Headers, which may give it an id
 }
+
+// dueMs is exact for [At]. Other kinds count from the broker's timestamp, and so
+// are due then at the earliest.
+func (e *entry) dueMs() int64 { return e.sentMs + e.delayMs }
+
+// arrivesOnce reports that nothing but one delivery can settle the record.
+func (e *entry) arrivesOnce() bool { return e.next == 0 && e.kind != Repeat && e.kind != Cancel }
 
 type arrival struct {
 	number          int   // -1 if the key is of no record that was sent
-	lane            int32 // the target's partition
-	intact          bool
+	partition       int32 // of the target
+	intact          bool  // its value and its id are right
 	source          place
+	sentMs, dueMs   int64 // as its headers say
 	stampMs, seenMs int64
 }
 
@@ -101,87 +60,189 @@ type location struct {
 // sighting says that a committed offset had been reached by a certain time.
 type sighting struct{ offset, byMs int64 }
 
-const never = math.MaxInt64
+// auditor is one audit of a book. It knows the promises, and nothing of how a
+// relay keeps them.
+type auditor struct {
+	*book
+	Report
+	latest     []*arrival            // by record number, not counting doubles
+	inOrder    map[[2]int32]*arrival // the last, by delay partition and target partition
+	latenessMs []int64
+}
 
 func (b *book) audit(nowMs int64) Report {
-	report := Report{Faults: map[Fault]int{}, Examples: map[Fault]string{}}
-	found := func(fault Fault, number int, format string, args ...any) {
-		if report.Faults[fault]++; report.Faults[fault] > 1 {
-			return
+	a := auditor{
+		book: b, Report: Report{Faults: map[Fault]int{}, Examples: map[Fault]string{}},
+		latest: make([]*arrival, len(b.entries)), inOrder: map[[2]int32]*arrival{},
+	}
+	for i := range b.arrivals {
+		a.checkArrival(&b.arrivals[i])
+	}
+	for number := range b.entries {
+		a.checkEntry(number, nowMs)
+	}
+	a.checkCommits()
+
+	if slices.Sort(a.latenessMs); len(a.latenessMs) > 0 {
+		at := func(percent int) time.Duration {
+			return time.Duration(a.latenessMs[(len(a.latenessMs)-1)*percent/100]) * time.Millisecond
 		}
-		subject := "a record"
-		if number >= 0 {
-			e := b.entries[number]
-			subject = fmt.Sprintf("record %d (partition %d, offset %d, due %s)", number, e.written.partition, e.written.offset, clock(e.dueMs))
-		}
-		report.Examples[fault] = subject + " " + fmt.Sprintf(format, args...)
+		a.Lateness.Median, a.Lateness.P99, a.Lateness.Max = at(50), at(99), at(100)
+	}
+	return a.Report
+}
+
+func (a *auditor) found(fault Fault, number int, format string, args ...any) {
+	if a.Faults[fault]++; a.Faults[fault] > 1 {
+		return
+	}
+	if example := fmt.Sprintf(format, args...); number < 0 {
+		a.Examples[fault] = "a record " + example
+	} else {
+		a.Examples[fault] = fmt.Sprintf("record %d %s:%s", number, example, a.describeStory(number))
+	}
+}
+
+func (a *auditor) checkArrival(got *arrival) {
+	if got.number < 0 || a.entries[got.number].kind == Cancel {
+		a.found(Changed, got.number, "was never sent to be delivered")
+		return
+	}
+	sent, before := &a.entries[got.number], a.latest[got.number]
+	dueMs := max(got.dueMs, sent.dueMs())
+	if leftMs := min(got.stampMs, got.seenMs); leftMs < dueMs {
+		a.found(Early, got.number, "left %d ms early", dueMs-leftMs)
+	}
+	// The broker's timestamp is known only to lie between the sending and the acknowledgement.
+	if !got.intact || got.sentMs < sent.sentMs || sent.ackedMs != 0 && (got.sentMs > sent.ackedMs || got.source != sent.written) {
+		a.found(Changed, got.number, "has a wrong value, delay-source-id, delay-sent or delay-source")
+	}
+	switch {
+	case before == nil:
+		a.checkFirst(sent, got)
+	case sent.kind == Repeat && got.dueMs > before.dueMs:
+		a.checkOccurrence(sent, before, got)
+	default:
+		a.found(Doubled, got.number, "left at %s and at %s", clock(before.stampMs), clock(got.stampMs))
+		return
 	}
 
-	settledMs := slices.Repeat([]int64{never}, len(b.entries))
-	latest := map[[2]int32]entry{} // by delay partition and target partition
-	var latenessMs []int64
-	for _, got := range b.arrivals {
-		if got.number < 0 {
-			found(Changed, -1, "has a key that was never sent")
-			continue
-		}
-		sent := b.entries[got.number]
-		if !got.intact || sent.ackedMs != 0 && got.source != sent.written {
-			found(Changed, got.number, "has a wrong value, delay-due or delay-source (%v)", got.source)
-		}
-		if leftMs := min(got.stampMs, got.seenMs); leftMs < sent.dueMs {
-			found(Early, got.number, "left %d ms early", sent.dueMs-leftMs)
-		}
-		if settledMs[got.number] != never {
-			found(Doubled, got.number, "left at %s and at %s", clock(settledMs[got.number]), clock(got.stampMs))
-			continue
-		}
-		settledMs[got.number] = got.stampMs
-		report.Delivered++
-		latenessMs = append(latenessMs, max(got.seenMs-max(sent.dueMs, sent.ackedMs), 0))
+	a.latest[got.number] = got
+	a.latenessMs = append(a.latenessMs, max(got.seenMs-max(dueMs, sent.ackedMs), 0))
+	if a.Delivered++; sent.kind == Repeat {
+		a.Occurrences++
+	}
+	if a.supersededBefore(sent, dueMs) {
+		a.found(Undead, got.number, "left at %s", clock(got.stampMs))
+	}
+}
 
-		if sent.ackedMs != 0 && sent.ackedMs < sent.dueMs {
-			lane := [2]int32{sent.written.partition, got.lane}
-			ahead := latest[lane]
-			if cmp.Or(cmp.Compare(sent.dueMs, ahead.dueMs), cmp.Compare(sent.written.offset, ahead.written.offset)) < 0 {
-				found(OutOfOrder, got.number, "came after offset %d, due %s", ahead.written.offset, clock(ahead.dueMs))
-			} else {
-				latest[lane] = sent
-			}
-		}
+// supersededBefore reports that Kafka had surely taken a record's cancel or
+// replacement before a time.
+func (a *auditor) supersededBefore(sent *entry, ms int64) bool {
+	return sent.next != 0 && a.entries[sent.next].ackedMs != 0 && a.entries[sent.next].ackedMs < ms
+}
+
+func (a *auditor) checkFirst(sent *entry, got *arrival) {
+	wantMs := got.sentMs + sent.delayMs
+	if sent.kind == At {
+		wantMs = sent.dueMs()
+	}
+	if got.dueMs != wantMs {
+		a.found(Changed, got.number, "has the delay-due %s, and not %s", clock(got.dueMs), clock(wantMs))
+		return
 	}
 
-	for number, sent := range b.entries {
-		if sent.ackedMs == 0 {
-			continue
+	// Order is promised for records that bring their own time, and that come before it.
+	if sent.kind != At && sent.kind != After || sent.ackedMs == 0 || sent.ackedMs >= got.dueMs {
+		return
+	}
+	route := [2]int32{sent.written.partition, got.partition}
+	ahead := a.inOrder[route]
+	if ahead != nil && cmp.Or(cmp.Compare(got.dueMs, ahead.dueMs), cmp.Compare(sent.written.offset, a.entries[ahead.number].written.offset)) < 0 {
+		a.found(OutOfOrder, got.number, "came after offset %d, due %s", ahead.source.offset, clock(ahead.dueMs))
+	} else {
+		a.inOrder[route] = got
+	}
+}
+
+// checkOccurrence expects the repeat's first time after the one before was
+// delivered: the times up to then have collapsed into that delivery.
+func (a *auditor) checkOccurrence(sent *entry, before, got *arrival) {
+	switch everyMs := sent.delayMs; {
+	case (got.dueMs-before.dueMs)%everyMs != 0 || got.dueMs < before.stampMs || got.sentMs != before.sentMs:
+		a.found(Changed, got.number, "has an occurrence that is off its schedule, due %s", clock(got.dueMs))
+	case got.dueMs-everyMs > max(before.stampMs, before.dueMs):
+		a.found(Lost, got.number, "skipped the occurrence before %s", clock(got.dueMs))
+	}
+}
+
+func (a *auditor) checkEntry(number int, nowMs int64) {
+	sent := &a.entries[number]
+	if sent.ackedMs == 0 {
+		return
+	}
+	if sent.kind == Cancel {
+		a.Cancels++
+		return
+	}
+	a.Sent++
+	switch {
+	case sent.kind == Repeat:
+		if sent.next == 0 { // Finish cancels each repeat that is alive
+			a.found(Lost, number, "has stopped repeating")
 		}
-		report.Sent++
-		switch {
-		case settledMs[number] != never:
-		case sent.dueMs > nowMs:
-			report.Pending++
-		default:
-			found(Lost, number, "has not arrived")
+	case a.supersededBefore(sent, sent.dueMs()):
+		a.Superseded++
+	case sent.next != 0:
+		a.Undecided++
+	case a.latest[number] != nil:
+	case sent.dueMs() > nowMs:
+		a.Pending++
+	default:
+		a.found(Lost, number, "has not arrived")
+	}
+}
+
+// checkCommits knows that each copy settles the location before it, and the
+// delivery the last.
+func (a *auditor) checkCommits() {
+	settledMs := slices.Repeat([]int64{math.MaxInt64}, len(a.entries))
+	for number, got := range a.latest {
+		if got != nil {
+			settledMs[number] = got.stampMs
 		}
 	}
-
-	// Each copy settles the location before it, and the delivery settles the last.
-	for _, l := range slices.Backward(b.locations) {
-		commits := b.commits[l.at.partition]
+	for _, l := range slices.Backward(a.locations) {
+		commits := a.commits[l.at.partition]
 		first, _ := slices.BinarySearchFunc(commits, l.at.offset+1, func(s sighting, offset int64) int { return cmp.Compare(s.offset, offset) })
-		if first < len(commits) && commits[first].byMs < settledMs[l.number] {
-			found(Passed, l.number, "was pending at offset %d when %d was committed", l.at.offset, commits[first].offset)
+		if a.entries[l.number].arrivesOnce() && first < len(commits) && commits[first].byMs < settledMs[l.number] {
+			a.found(Passed, l.number, "was pending at offset %d when %d was committed", l.at.offset, commits[first].offset)
 		}
 		settledMs[l.number] = l.stampMs
 	}
+}
 
-	if slices.Sort(latenessMs); len(latenessMs) > 0 {
-		at := func(percent int) time.Duration {
-			return time.Duration(latenessMs[(len(latenessMs)-1)*percent/100]) * time.Millisecond
+// describeStory gives a line to each step of a record's story, and to its last few arrivals.
+func (b *book) describeStory(number int) string {
+	const mostArrivals = 8
+	var text strings.Builder
+	for number = int(b.entries[number].first); ; number = int(b.entries[number].next) {
+		e := b.entries[number]
+		fmt.Fprintf(&text, "\n  %d: %s %v, sent %s, acknowledged %s at %d/%d", number, e.kind,
+			time.Duration(e.delayMs)*time.Millisecond, clock(e.sentMs), clock(e.ackedMs), e.written.partition, e.written.offset)
+		var lines []string
+		for _, got := range b.arrivals {
+			if got.number == number {
+				lines = append(lines, fmt.Sprintf("\n     delivered %s, due %s, sent %s from %d/%d",
+					clock(got.stampMs), clock(got.dueMs), clock(got.sentMs), got.source.partition, got.source.offset))
+			}
 		}
-		report.Lateness.Median, report.Lateness.P99, report.Lateness.Max = at(50), at(99), at(100)
+		text.WriteString(strings.Join(lines[max(0, len(lines)-mostArrivals):], ""))
+		if e.next == 0 {
+			return text.String()
+		}
 	}
-	return report
 }
 
 func clock(ms int64) string { return time.UnixMilli(ms).UTC().Format("15:04:05.000") }

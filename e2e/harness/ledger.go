@@ -29,9 +29,9 @@ type LedgerOptions struct {
 	ValueBytes int
 }
 
-// Ledger sends numbered records to a delay topic, and notes what a
-// read_committed consumer of the target gets. It needs about 150 bytes a
-// record. Its methods are safe for concurrent use.
+// Ledger sends numbered records to a delay topic, as a [Load] or as stories (see
+// [Ledger.Tell]), and notes what a read_committed consumer of the target gets. It
+// needs about 200 bytes a record. Its methods are safe for concurrent use.
 type Ledger struct {
 	kafka          *Kafka
 	options        LedgerOptions
@@ -42,6 +42,8 @@ type Ledger struct {
 	mu       sync.Mutex
 	book     book
 	awaited  int // records that are not distant and have not arrived
+	untold   int // stories whose last step Kafka has not answered
+	storyErr error
 	expected []byte
 }
 
@@ -94,44 +96,85 @@ func (l *Ledger) Send(ctx context.Context, load Load) error {
 			break
 		}
 		delay := load.MinDelay + time.Duration(random.Int64N(int64(max(load.MaxDelay-load.MinDelay, 0))+1))
-		number, record := l.enter(delay)
-		record.Partition = int32(number % len(ends))
+		number := l.enter(false, Step{Kind: At, Delay: delay})
+		var headers []kgo.RecordHeader
 		if load.Headers != nil {
-			record.Headers = append(record.Headers, load.Headers(i)...)
+			headers = load.Headers(i)
 		}
 		unanswered.Add(1)
-		// A record that was abandoned halfway would be neither sent nor unsent.
-		l.kafka.Client.Produce(context.WithoutCancel(ctx), record, func(record *kgo.Record, err error) {
-			defer unanswered.Done()
-			l.mu.Lock()
-			defer l.mu.Unlock()
+		l.send(number, int32(number%len(ends)), headers, func(err error) {
 			failure = cmp.Or(failure, err)
-			if err == nil {
-				entry := &l.book.entries[number]
-				entry.written, entry.ackedMs = place{record.Partition, record.Offset}, time.Now().UnixMilli()
-			}
+			unanswered.Done()
 		})
 	}
 	unanswered.Wait()
 	return failure
 }
 
-// enter adds a record to the book, and returns it with its number.
-func (l *Ledger) enter(delay time.Duration) (int, *kgo.Record) {
-	dueMs := time.Now().Add(delay).UnixMilli()
+// enter adds a story's steps to the book, and returns the number of the first.
+func (l *Ledger) enter(hasID bool, steps ...Step) int {
 	l.mu.Lock()
-	number := len(l.book.entries)
-	l.book.entries = append(l.book.entries, entry{dueMs: dueMs, awaited: delay < distant})
-	if delay < distant {
-		l.awaited++
+	defer l.mu.Unlock()
+	first := len(l.book.entries)
+	for i, step := range steps {
+		e := entry{kind: step.Kind, delayMs: step.Delay.Milliseconds(), first: int32(first), hasID: hasID}
+		if i+1 < len(steps) {
+			e.next = int32(first + i + 1)
+		}
+		if e.awaited = e.arrivesOnce() && step.Delay < distant; e.awaited {
+			l.awaited++
+		}
+		l.book.entries = append(l.book.entries, e)
 	}
+	return first
+}
+
+// send produces an entry's record. answered is called with the ledger's lock held.
+func (l *Ledger) send(number int, partition int32, more []kgo.RecordHeader, answered func(error)) {
+	l.mu.Lock()
+	l.book.entries[number].sentMs, l.book.entries[number].ownHeaders = time.Now().UnixMilli(), len(more) > 0
+	e := l.book.entries[number]
 	l.mu.Unlock()
-	return number, &kgo.Record{
-		Topic:   l.options.DelayTopic,
-		Key:     strconv.AppendInt(nil, int64(number), 10),
-		Value:   l.value(make([]byte, 0, l.options.ValueBytes+8), number),
-		Headers: []kgo.RecordHeader{{Key: "deliver-at", Value: strconv.AppendInt(nil, dueMs, 10)}},
+	record := &kgo.Record{
+		Topic: l.options.DelayTopic, Partition: partition, Headers: append(e.headers(), more...),
+		Key: strconv.AppendInt(nil, int64(number), 10), Value: l.value(make([]byte, 0, l.options.ValueBytes+8), number),
 	}
+	// A record that was abandoned halfway would be neither sent nor unsent.
+	l.kafka.Client.Produce(context.Background(), record, func(record *kgo.Record, err error) {
+		l.mu.Lock()
+		defer l.mu.Unlock()
+		if err == nil {
+			e := &l.book.entries[number]
+			e.written, e.ackedMs = place{record.Partition, record.Offset}, time.Now().UnixMilli()
+		}
+		answered(err)
+	})
+}
+
+// id returns the record's delay-id, or "".
+func (e *entry) id() string {
+	if !e.hasID {
+		return ""
+	}
+	return "story-" + strconv.Itoa(int(e.first))
+}
+
+func (e *entry) headers() (headers []kgo.RecordHeader) {
+	add := func(name, value string) { headers = append(headers, kgo.RecordHeader{Key: name, Value: []byte(value)}) }
+	switch delay := time.Duration(e.delayMs) * time.Millisecond; e.kind {
+	case At:
+		add("deliver-at", strconv.FormatInt(e.dueMs(), 10))
+	case After:
+		add("deliver-after", delay.String())
+	case Repeat:
+		add("delay-repeat", delay.String())
+	case Cancel:
+		add("delay-cancel", e.id())
+	}
+	if e.hasID && e.kind != Cancel {
+		add("delay-id", e.id())
+	}
+	return headers
 }
 
 // value fills buffer with the bytes of a record, which do not compress.
@@ -156,19 +199,28 @@ func (l *Ledger) number(record *kgo.Record) int {
 func (l *Ledger) noteArrival(record *kgo.Record, seen time.Time) {
 	l.mu.Lock()
 	defer l.mu.Unlock()
-	got := arrival{number: l.number(record), lane: record.Partition, stampMs: record.Timestamp.UnixMilli(), seenMs: seen.UnixMilli()}
+	got := arrival{number: l.number(record), partition: record.Partition, stampMs: record.Timestamp.UnixMilli(), seenMs: seen.UnixMilli()}
 	if got.number >= 0 {
 		entry := &l.book.entries[got.number]
 		l.expected = l.value(l.expected, got.number)
-		due, err := time.Parse(time.RFC3339, Header(record, "delay-due"))
+		got.sentMs, got.dueMs = timeIn(record, "delay-sent"), timeIn(record, "delay-due")
 		got.source = parseSource(Header(record, "delay-source"), l.options.DelayTopic)
-		got.intact = bytes.Equal(record.Value, l.expected) && err == nil && due.UnixMilli() == entry.dueMs
+		got.intact = bytes.Equal(record.Value, l.expected) && (entry.ownHeaders || Header(record, "delay-source-id") == entry.id())
 		if entry.awaited {
 			entry.awaited = false
 			l.awaited--
 		}
 	}
 	l.book.arrivals = append(l.book.arrivals, got)
+}
+
+// timeIn returns a header's time in Unix milliseconds, or 0 if it holds none.
+func timeIn(record *kgo.Record, name string) int64 {
+	at, err := time.Parse(time.RFC3339, Header(record, name))
+	if err != nil {
+		return 0
+	}
+	return at.UnixMilli()
 }
 
 // parseSource reads TOPIC/PARTITION/OFFSET. It gives partition -1 for anything else.
@@ -233,7 +285,8 @@ func (l *Ledger) Wait(ctx context.Context) error {
 }
 
 // Audit checks all that has arrived against all that was sent. Call it after
-// Wait: a record that is due and still on its way counts as lost.
+// Wait, or with stories after Finish: a record that is due and still on its way
+// counts as lost.
 func (l *Ledger) Audit() Report {
 	l.mu.Lock()
 	defer l.mu.Unlock()
