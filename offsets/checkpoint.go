@@ -70,6 +70,9 @@ func Begin(topicID [16]byte, lineage uint64, low, end int64) Checkpoint {
 	return Checkpoint{TopicID: topicID, Lineage: lineage, Low: low, Read: low, Frontier: NoFrontier, Wrote: end}
 }
 
+// Appended notes the offset that Kafka gave to one of the relay's appends.
+func (c *Checkpoint) Appended(offset int64) { c.Wrote = max(c.Wrote, offset+1) }
+
 // Behind reports whether the frontier has already passed key.
 func (c *Checkpoint) Behind(key Key) bool { return key.Compare(c.Frontier) <= 0 }
 

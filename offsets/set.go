@@ -38,6 +38,35 @@ func (s *Set) RemoveBelow(end int64) {
 	}
 }
 
+// RemoveFrom takes out every offset that is at least start, and returns them.
+func (s *Set) RemoveFrom(start int64) *Set {
+	removed := s.Clone()
+	removed.RemoveBelow(start)
+	s.RemoveAll(removed)
+	return removed
+}
+
+// RemoveAll takes out every offset of other.
+func (s *Set) RemoveAll(other *Set) {
+	if s.count > 0 && other.count > 0 {
+		s.bits.AndNot(&other.bits)
+		s.count = int64(s.bits.GetCardinality())
+	}
+}
+
+// Clone returns a copy that shares nothing with s.
+func (s *Set) Clone() *Set { return &Set{bits: *s.bits.Clone(), count: s.count} }
+
+// FirstNotIn returns the lowest offset that other lacks, if there is one.
+func (s *Set) FirstNotIn(other *Set) (int64, bool) {
+	for it := s.bits.Iterator(); it.HasNext(); {
+		if offset := int64(it.Next()); !other.Has(offset) {
+			return offset, true
+		}
+	}
+	return 0, false
+}
+
 // First returns the lowest offset, if there is one.
 func (s *Set) First() (int64, bool) {
 	if s.count == 0 {

@@ -1,6 +1,7 @@
 package relay
 
 import (
+	"cmp"
 	"crypto/rand"
 	"errors"
 	"fmt"
@@ -32,25 +33,37 @@ func takeDataDir(path string) (*dataDir, error) {
 	return d, nil
 }
 
-// take locks the file that holds the identity, and fills it in if it is new or torn.
+// take locks the file that holds the identity. If that is new or torn, it gets the
+// one that this process has, or else a new one.
 func (d *dataDir) take() (err error) {
 	const length, alphabet = 16, "abcdefghijklmnopqrstuvwxyz234567"
 	if err := os.MkdirAll(d.path, 0o700); err != nil {
 		return err
 	}
-	if d.lock, err = os.OpenFile(filepath.Join(d.path, "identity"), os.O_RDWR|os.O_CREATE, 0o600); err != nil {
+	if d.lock, err = os.OpenFile(d.identityPath(), os.O_RDWR|os.O_CREATE, 0o600); err != nil {
 		return err
 	}
 	if err := syscall.Flock(int(d.lock.Fd()), syscall.LOCK_EX|syscall.LOCK_NB); err != nil {
 		return err
 	}
 	content, err := io.ReadAll(d.lock)
-	if d.identity = string(content); err != nil || len(d.identity) == length && strings.Trim(d.identity, alphabet) == "" {
+	if found := string(content); err != nil || len(found) == length && strings.Trim(found, alphabet) == "" {
+		d.identity = cmp.Or(d.identity, found)
 		return err
 	}
-	d.identity = strings.ToLower(rand.Text()[:length])
+	d.identity = cmp.Or(d.identity, strings.ToLower(rand.Text()[:length]))
 	_, err = d.lock.WriteAt([]byte(d.identity), 0)
 	return errors.Join(err, d.lock.Truncate(length))
+}
+
+// restore takes the directory again if it has been emptied under the relay.
+func (d *dataDir) restore() error {
+	held, heldErr := d.lock.Stat()
+	if named, err := os.Stat(d.identityPath()); heldErr == nil && err == nil && os.SameFile(held, named) && held.Size() > 0 {
+		return nil
+	}
+	d.release()
+	return d.take()
 }
 
 func (d *dataDir) release() {
@@ -58,3 +71,5 @@ func (d *dataDir) release() {
 }
 
 func (d *dataDir) storePath() string { return filepath.Join(d.path, "wheel") }
+
+func (d *dataDir) identityPath() string { return filepath.Join(d.path, "identity") }

@@ -2,7 +2,9 @@ package relay
 
 import (
 	"context"
+	"errors"
 	"sync/atomic"
+	"time"
 )
 
 // Relay is one member of a group of relays.
@@ -22,20 +24,46 @@ func New(config Config) (*Relay, error) {
 		return nil, err
 	}
 	r := &Relay{config: config, dir: dir}
-	r.status.Store(&Status{Waiting: "the relay is starting"})
+	r.status.Store(&Status{At: time.Now(), Waiting: "the relay is starting"})
 	return r, nil
 }
+
+// StopTimeout is how long [Relay.Run] may take to return once its context ends,
+// whatever hangs.
+const StopTimeout = 14 * time.Second
 
 // Run serves until ctx ends, then leaves the group and returns nil. It rides out
 // failures of Kafka and of the disk; an error is a sentence on something that
 // only a person can mend. It can be called once.
 func (r *Relay) Run(ctx context.Context) error {
-	defer r.dir.release()
-	l, err := newLoop(r)
+	d, err := newDriver(r)
 	if err != nil {
+		r.dir.release()
 		return err
 	}
-	return l.run(ctx)
+	ended := make(chan error, 1)
+	go func() {
+		err := d.run(ctx)
+		r.dir.release()
+		ended <- err
+	}()
+
+	dog := watchdog{status: &r.status, log: r.config.Logger, stalled: d.stalled}
+	ticks, stopping := time.Tick(watchdogInterval), ctx.Done()
+	var giveUp <-chan time.Time
+	for {
+		select {
+		case err := <-ended:
+			return err
+		case <-ticks:
+			dog.check()
+		case <-stopping:
+			stopping, giveUp = nil, time.After(StopTimeout-2*time.Second)
+		case <-giveUp:
+			d.member.Close()
+			return errors.New("the relay did not stop cleanly, as its disk or Kafka hangs; nothing is lost, but the next start may read more from Kafka")
+		}
+	}
 }
 
 // Status returns the relay's latest figures. It is cheap, and safe for any goroutine.

@@ -37,6 +37,9 @@ func (w *Wheel) ID() uint64 { return w.id }
 // Bytes estimates the size of the live items.
 func (w *Wheel) Bytes() int64 { return max(0, w.bytes-w.deadBytes) }
 
+// BytesOf estimates the size of that many items, by the mean of all.
+func (w *Wheel) BytesOf(count int64) int64 { return w.bytes / max(w.count, 1) * count }
+
 // Add inserts a copy of item.
 func (w *Wheel) Add(item Item, now int64) {
 	w.add(item, now)

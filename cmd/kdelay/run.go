@@ -61,6 +61,7 @@ func run(ctx context.Context, cmd *cli.Command) error {
 		return err
 	}
 	ignoreHangups(logger)
+	exitIfStuck(ctx)
 	address, err := httpAddress(cmd)
 	if err != nil {
 		return err
@@ -78,6 +79,12 @@ func run(ctx context.Context, cmd *cli.Command) error {
 	}
 	keepHeadroom()
 	return serve(ctx, config, listener, cmd.Bool("pprof"))
+}
+
+// exitIfStuck ends the process if it is still there long after it was asked to
+// stop. Even its last line can hang, on a log that nobody reads.
+func exitIfStuck(ctx context.Context) {
+	context.AfterFunc(ctx, func() { time.AfterFunc(relay.StopTimeout+time.Second, func() { os.Exit(1) }) })
 }
 
 // ignoreHangups keeps a closed terminal, or a log rotator's signal, from ending the relay.

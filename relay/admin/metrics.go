@@ -41,11 +41,13 @@ func (c collector) Collect(metrics chan<- prometheus.Metric) {
 		ready = 1
 	}
 	out.gauge("kdelay_ready", "1 if the relay is in its group and has read every partition it owns up to the checkpoint.", ready)
+	out.gauge("kdelay_status_age_seconds", "How old these figures are. Over a second means that the relay is held up.", elapsed(status.At, now).Seconds())
+	out.counter("kdelay_throttled_seconds_total", "Time for which a quota has delayed any of the relay's clients.", status.Throttled.Seconds())
 	out.gauge("kdelay_store_bytes", "Size of the wheel on disk.", float64(status.StoreBytes))
 	out.gauge("kdelay_disk_free_bytes", "Free space on the data directory's file system.", float64(status.DiskFreeBytes))
-	out.counter("kdelay_store_rebuilds_total", "Times a damaged wheel was thrown away and read again from Kafka.", status.StoreRebuilds)
+	out.counter("kdelay_store_rebuilds_total", "Times a damaged wheel was thrown away and read again from Kafka.", float64(status.StoreRebuilds))
 	for outcome, count := range map[string]int64{"committed": status.Committed, "aborted": status.Aborted, "unknown": status.Unknown} {
-		out.with("outcome", outcome).counter("kdelay_transactions_total", "Transactions, by outcome.", count)
+		out.with("outcome", outcome).counter("kdelay_transactions_total", "Transactions, by outcome.", float64(count))
 	}
 	collectProblems(out, status.Problems)
 	for i := range status.Topics {
@@ -78,7 +80,7 @@ func collectTopic(out series, topic *relay.TopicStatus, now time.Time) {
 	out.gauge("kdelay_pending_records", "Records that have been read and are not yet settled.", float64(topic.Pending))
 	out.gauge("kdelay_unread_records", "Offsets that the relay has yet to read.", float64(topic.Unread))
 	out.gauge("kdelay_overdue_seconds", "How far the oldest pending record is past its time; 0 while records only wait.", elapsed(topic.NextDue, now).Seconds())
-	out.gauge("kdelay_held_seconds", "How long the topic has waited for a producer's open transaction.", elapsed(topic.HeldSince, now).Seconds())
+	out.gauge("kdelay_held_seconds", "How long the topic has waited for a producer's open transaction or a partition's leader.", elapsed(topic.HeldSince, now).Seconds())
 	if topic.Retention > 0 {
 		out.gauge("kdelay_retention_seconds", "The delay topic's retention.ms.", topic.Retention.Seconds())
 	}
@@ -90,15 +92,15 @@ func collectTopic(out series, topic *relay.TopicStatus, now time.Time) {
 			gauge("kdelay_upcoming_records", "An estimate of the records that come due within the next minute, hour, day or month.", float64(sum(topic.Upcoming[i])))
 	}
 
-	out.counter("kdelay_delivered_total", "Records delivered to a target.", topic.Delivered)
-	out.counter("kdelay_cancelled_total", "Pending records that a cancel settled.", topic.Cancelled)
-	out.counter("kdelay_replaced_total", "Pending records that a later record with the same id settled.", topic.Replaced)
-	out.counter("kdelay_lost_offsets_total", "Offsets that Kafka dropped before the relay could read them.", topic.LostOffsets)
+	out.counter("kdelay_delivered_total", "Records delivered to a target.", float64(topic.Delivered))
+	out.counter("kdelay_cancelled_total", "Pending records that a cancel settled.", float64(topic.Cancelled))
+	out.counter("kdelay_replaced_total", "Pending records that a later record with the same id settled.", float64(topic.Replaced))
+	out.counter("kdelay_lost_offsets_total", "Offsets that Kafka dropped before the relay could read them.", float64(topic.LostOffsets))
 	for reason, count := range fromZero(deadLetterReasons, topic.DeadLetters) {
-		out.with("reason", reason).counter("kdelay_dead_letters_total", "Records written to the dead-letter topic, by their delay-error.", count)
+		out.with("reason", reason).counter("kdelay_dead_letters_total", "Records written to the dead-letter topic, by their delay-error.", float64(count))
 	}
 	for need, count := range fromZero(copyNeeds, topic.Copies) {
-		out.with("need", need).counter("kdelay_copies_total", "Pending records written again to their delay topic, by need.", count)
+		out.with("need", need).counter("kdelay_copies_total", "Pending records written again to their delay topic, by need.", float64(count))
 	}
 	out.histogram("kdelay_lateness_seconds", "Time from when a record could first leave to the commit of its delivery.", &topic.Lateness)
 }
@@ -144,8 +146,8 @@ func (s series) gauge(name, help string, value float64) {
 	s.metrics <- prometheus.MustNewConstMetric(prometheus.NewDesc(name, help, nil, s.labels), prometheus.GaugeValue, value)
 }
 
-func (s series) counter(name, help string, count int64) {
-	s.metrics <- prometheus.MustNewConstMetric(prometheus.NewDesc(name, help, nil, s.labels), prometheus.CounterValue, float64(count))
+func (s series) counter(name, help string, count float64) {
+	s.metrics <- prometheus.MustNewConstMetric(prometheus.NewDesc(name, help, nil, s.labels), prometheus.CounterValue, count)
 }
 
 func (s series) histogram(name, help string, h *relay.Histogram) {

@@ -18,7 +18,6 @@ import (
 	"example.com/kdelay/relay/internal/compression"
 	"example.com/kdelay/relay/internal/deadletter"
 	"example.com/kdelay/relay/internal/kafka"
-	"example.com/kdelay/relay/internal/writer"
 )
 
 const (
@@ -223,7 +222,7 @@ func (r *redriver) send(ctx context.Context, batch []revived) error {
 			return err
 		})
 	}
-	refused := writer.BlamesRecord(err)
+	refused := kafka.ClassOf(err) == kafka.RecordError
 	switch {
 	case refused && len(batch) == 1:
 		return r.report(Result{DeadLetter: batch[0].from, Outcome: Refused, Why: fmt.Errorf("%s does not take it: %w", batch[0].record.Topic, err)})
@@ -246,12 +245,8 @@ func (r *redriver) send(ctx context.Context, batch []revived) error {
 // explainFencing knows the ways in which a broker says that another run has taken
 // the transactional id. Which one comes depends on the moment and the release.
 func explainFencing(err error) error {
-	for _, fence := range []error{
-		kerr.ProducerFenced, kerr.InvalidProducerEpoch, kerr.InvalidTxnState, kerr.TransactionAbortable, kerr.ConcurrentTransactions,
-	} {
-		if errors.Is(err, fence) {
-			return ErrFenced
-		}
+	if kafka.ClassOf(err) == kafka.FencedError {
+		return ErrFenced
 	}
 	return err
 }

@@ -14,9 +14,10 @@ import (
 	"github.com/twmb/franz-go/pkg/kgo"
 	"github.com/twmb/franz-go/pkg/kmsg"
 
+	"example.com/kdelay/relay/internal/kafka"
+
 	"example.com/kdelay/relay/internal/acl"
 	"example.com/kdelay/relay/internal/catalog"
-	"example.com/kdelay/relay/internal/feed"
 )
 
 const (
@@ -198,8 +199,8 @@ func (r *Reader) Fetch(ctx context.Context, log PartitionLog, from int64, uncomm
 	if len(response.Topics) == 0 || len(response.Topics[0].Partitions) == 0 {
 		return nil, from, kerr.ErrorForCode(response.ErrorCode) // a throttled answer is empty
 	}
-	fetched, next := kgo.ProcessFetchPartition(parse, &response.Topics[0].Partitions[0], new(feed.Allowance), nil)
-	if errors.Is(fetched.Err, feed.ErrExpanded) {
+	fetched, next := kgo.ProcessFetchPartition(parse, &response.Topics[0].Partitions[0], new(kafka.DecompressLimit), nil)
+	if errors.Is(fetched.Err, kafka.ErrExpanded) {
 		fetched.Err = nil
 	}
 	return fetched.Records, next, fetched.Err

@@ -14,20 +14,20 @@ import (
 
 // OffsetSpec is a point in a partition's log.
 type OffsetSpec struct {
-	timestamp int64
-	isolation int8
+	Timestamp int64
+	Isolation int8
 }
 
 // The offsets that every partition has.
 var (
-	LogStart      = OffsetSpec{timestamp: -2}
-	HighWatermark = OffsetSpec{timestamp: -1}
-	LastStable    = OffsetSpec{timestamp: -1, isolation: 1}
+	LogStart      = OffsetSpec{Timestamp: -2}
+	HighWatermark = OffsetSpec{Timestamp: -1}
+	LastStable    = OffsetSpec{Timestamp: -1, Isolation: 1}
 )
 
 // FirstSince is the first record with a timestamp of at least ms. Its offset is
 // -1 if there is none.
-func FirstSince(ms int64) OffsetSpec { return OffsetSpec{timestamp: ms} }
+func FirstSince(ms int64) OffsetSpec { return OffsetSpec{Timestamp: ms} }
 
 // ListedOffset is an offset, or why there is none.
 type ListedOffset struct {
@@ -46,11 +46,11 @@ func ListOffsets(ctx context.Context, client *kgo.Client, c *catalog.Catalog, pa
 // ListOffsetsAt asks one broker for the offset that spec names.
 func ListOffsetsAt(ctx context.Context, broker *kgo.Broker, partitions []catalog.TopicPartition, spec OffsetSpec) map[catalog.TopicPartition]ListedOffset {
 	request := kmsg.NewPtrListOffsetsRequest()
-	request.IsolationLevel = spec.isolation
+	request.IsolationLevel = spec.Isolation
 	for name, numbers := range catalog.ByTopic(partitions) {
 		topic := kmsg.ListOffsetsRequestTopic{Topic: name}
 		for _, number := range numbers {
-			topic.Partitions = append(topic.Partitions, kmsg.ListOffsetsRequestTopicPartition{Partition: number, CurrentLeaderEpoch: -1, Timestamp: spec.timestamp})
+			topic.Partitions = append(topic.Partitions, kmsg.ListOffsetsRequestTopicPartition{Partition: number, CurrentLeaderEpoch: -1, Timestamp: spec.Timestamp})
 		}
 		request.Topics = append(request.Topics, topic)
 	}
@@ -65,39 +65,6 @@ func ListOffsetsAt(ctx context.Context, broker *kgo.Broker, partitions []catalog
 		}
 	}
 	return listed
-}
-
-// EpochEnds asks where a leader epoch of each partition ends. If that is before
-// an offset that was read in it, the log has been truncated.
-func EpochEnds(ctx context.Context, client *kgo.Client, c *catalog.Catalog, epochs map[catalog.TopicPartition]int32) map[catalog.TopicPartition]ListedOffset {
-	var partitions []catalog.TopicPartition
-	for tp := range epochs {
-		partitions = append(partitions, tp)
-	}
-	return askLeaders(c, partitions, func(leader int32, partitions []catalog.TopicPartition) map[catalog.TopicPartition]ListedOffset {
-		request := kmsg.NewPtrOffsetForLeaderEpochRequest()
-		request.ReplicaID = -1
-		for name, numbers := range catalog.ByTopic(partitions) {
-			topic := kmsg.OffsetForLeaderEpochRequestTopic{Topic: name}
-			for _, number := range numbers {
-				topic.Partitions = append(topic.Partitions, kmsg.OffsetForLeaderEpochRequestTopicPartition{
-					Partition: number, CurrentLeaderEpoch: -1, LeaderEpoch: epochs[catalog.TopicPartition{Topic: name, Partition: number}],
-				})
-			}
-			request.Topics = append(request.Topics, topic)
-		}
-		response, err := request.RequestWith(ctx, client.Broker(int(leader)))
-		listed := unanswered(partitions, err)
-		if err != nil {
-			return listed
-		}
-		for _, topic := range response.Topics {
-			for _, p := range topic.Partitions {
-				listed[catalog.TopicPartition{Topic: topic.Topic, Partition: p.Partition}] = ListedOffset{p.EndOffset, kerr.ErrorForCode(p.ErrorCode)}
-			}
-		}
-		return listed
-	})
 }
 
 func askLeaders(c *catalog.Catalog, partitions []catalog.TopicPartition, ask func(leader int32, partitions []catalog.TopicPartition) map[catalog.TopicPartition]ListedOffset) map[catalog.TopicPartition]ListedOffset {

@@ -6,7 +6,7 @@ import (
 	"slices"
 )
 
-// EndOffsetRequest is one asking of the brokers for where partitions end. Once a partition
+// EndOffsetRequest is one request for the partitions' end offsets. Once a partition
 // has been read to the answer, all that was written to it before At is known.
 type EndOffsetRequest struct {
 	At int64
@@ -15,23 +15,32 @@ type EndOffsetRequest struct {
 	High bool
 
 	tick   uint64
-	newest int64 // timestamp heard before asking
+	newest int64 // the newest timestamp that the id scan had come across
+}
+
+// through returns the time up to which the request vouches for a partition.
+func (r EndOffsetRequest) through() int64 {
+	if r.tick == 0 {
+		return math.MinInt64
+	}
+	return r.At
 }
 
 // tracker is what a topic knows of one partition, owned or not.
 type tracker struct {
 	owner     *Partition
 	requested EndOffsetRequest // the last one sent
+	scan      partitionScan
 
-	scanning  bool
-	scannedTo int64 // offset
-	scanned   readBarrier
+	// These outlast a scan. rescan covers records that the next one must include.
+	arrivals arrivals
+	rescan   *arrival
 }
 
-// readBarrier follows a reader towards the ends that it has been told of.
+// readBarrier follows a reader towards the end offsets that it has been told of.
 type readBarrier struct {
-	ahead []endOffset
-	// The latest asks, of either kind and High, whose answers it has reached.
+	ahead []endOffset // in the order that they came
+	// The latest requests, of either kind and High, whose end offsets it has reached.
 	latest, latestHigh EndOffsetRequest
 }
 
@@ -41,65 +50,74 @@ type endOffset struct {
 	arrived uint64 // tick
 }
 
-func (g *readBarrier) expect(a endOffset) {
-	// The oldest are kept, so that a reader that never catches up still reaches some.
-	const most = 16
-	g.ahead = append(g.ahead[:min(len(g.ahead), most-1)], a)
+func (b *readBarrier) expect(next endOffset) {
+	// The oldest is kept, so that a reader that never catches up still reaches some.
+	const maxAhead = 32
+	if len(b.ahead) == maxAhead {
+		b.ahead = everyOther(b.ahead)
+	}
+	b.ahead = append(b.ahead, next)
 }
 
-func (g *readBarrier) reach(position int64) {
-	g.ahead = slices.DeleteFunc(g.ahead, func(a endOffset) bool {
-		if a.end > position {
+func (b *readBarrier) reach(position int64) {
+	if len(b.ahead) == 0 {
+		return
+	}
+	b.ahead = slices.DeleteFunc(b.ahead, func(e endOffset) bool {
+		if e.end > position {
 			return false
 		}
-		if a.tick > g.latest.tick {
-			g.latest = a.EndOffsetRequest
+		if e.tick > b.latest.tick {
+			b.latest = e.EndOffsetRequest
 		}
-		if a.High && a.tick > g.latestHigh.tick {
-			g.latestHigh = a.EndOffsetRequest
+		if e.High && e.tick > b.latestHigh.tick {
+			b.latestHigh = e.EndOffsetRequest
 		}
 		return true
 	})
 }
 
-// through returns the time up to which the ask vouches for a partition.
-func (a EndOffsetRequest) through() int64 {
-	if a.tick == 0 {
-		return math.MinInt64
+// knownBy returns the first tick at which the log was known to reach past offset.
+func (b *readBarrier) knownBy(offset int64) uint64 {
+	for i := range b.ahead {
+		if b.ahead[i].end > offset {
+			return b.ahead[i].arrived
+		}
 	}
-	return a.At
+	return math.MaxUint64
 }
 
-// NewEndOffsetRequest returns the ask to send now.
+// NewEndOffsetRequest returns the request to send now.
 func (t *Topic) NewEndOffsetRequest(now int64) EndOffsetRequest {
-	return EndOffsetRequest{At: now, High: t.session != 0 || t.hasIDs(), tick: t.store.tick(), newest: min(t.newest, now)}
+	return EndOffsetRequest{At: now, High: t.session != 0 || t.HasIDs(), tick: t.store.tick(), newest: min(t.newest, now)}
 }
 
-// EndOffsetsNeeded lists the partitions whose ends something is waiting for. One may be
-// past the topic's last: if it does not exist, its end is 0.
+// EndOffsetsNeeded lists the partitions whose end offsets something is waiting for.
+// One may be past the topic's last: if it does not exist, its end is 0.
 func (t *Topic) EndOffsetsNeeded(now int64) iter.Seq[int32] {
 	const scannedEveryMs = 1000
 	return func(yield func(int32) bool) {
-		ids := t.hasIDs()
-		idDue := int64(math.MinInt64)
-		for _, p := range t.owned {
-			if due, hasID := p.nextTurn(); hasID && due <= now {
-				idDue = max(idDue, due)
+		ids, idsAsOf := t.HasIDs(), int64(math.MinInt64)
+		if ids {
+			for _, p := range t.owned {
+				if asOf, hasID := p.needsEndOffset(now); hasID {
+					idsAsOf = max(idsAsOf, asOf)
+				}
 			}
 		}
 		for number := range t.trackers {
-			l := &t.trackers[number]
-			requested := l.requested.through()
-			wanted := false
-			if l.scanning || l.owner != nil {
-				wanted = l.requested.tick == 0 || ids && !l.requested.High || requested < idDue
+			tr := &t.trackers[number]
+			if !tr.scan.active && tr.owner == nil {
+				continue
 			}
-			if l.scanning && l.requested.newest < min(t.newest, now) && requested+scannedEveryMs <= now {
-				wanted = true // so that heard moves, though nothing is due
+			requested := tr.requested.through()
+			wanted := tr.requested.tick == 0 || ids && !tr.requested.High || requested < idsAsOf
+			if tr.scan.active && tr.requested.newest < min(t.newest, now) && requested+scannedEveryMs <= now {
+				wanted = true // so that the checkpoint's Scanned moves, though nothing is due
 			}
-			if l.owner != nil {
-				due, _ := l.owner.nextTurn()
-				wanted = wanted || requested < due && due <= now || len(t.events) > 0 && l.requested.tick < t.events[0].tick
+			if tr.owner != nil && !wanted {
+				asOf, _ := tr.owner.needsEndOffset(now)
+				wanted = requested < asOf || tr.requested.tick <= t.blockedTick
 			}
 			if wanted && !yield(int32(number)) {
 				return
@@ -108,15 +126,48 @@ func (t *Topic) EndOffsetsNeeded(now int64) iter.Seq[int32] {
 	}
 }
 
-// Requested notes that a partition's end is being asked for.
+// needsEndOffset returns the time as of which the first record needs end offsets,
+// and whether it needs those of the whole topic.
+//
+// A producer's open transaction can keep the barrier shut for long. Requests go on
+// meanwhile, so that its end clears all that has come due, and not just this record.
+func (p *Partition) needsEndOffset(now int64) (asOf int64, hasID bool) {
+	const repeatMs = 200
+	if p.inFlight != nil {
+		return math.MinInt64, false // a later request clears more
+	}
+	h, ok := p.head()
+	due := p.turnOf(h.Key)
+	if unread := p.unread.firstKeyTime(); unread <= now && (!ok || unread <= h.Due) {
+		return max(unread, now-repeatMs), p.state.OldestWithID != Never
+	}
+	hasID = ok && p.state.WithID.Has(h.ID)
+	if !ok || due > now || due <= p.readThrough(hasID) {
+		return math.MinInt64, false
+	}
+	return max(due, now-repeatMs), hasID
+}
+
+// readThrough returns the latest due time for which the barrier has been met.
+func (p *Partition) readThrough(hasID bool) int64 {
+	switch {
+	case !hasID:
+		return p.barrier.latest.through() // read-before-delivery
+	case p.topic.ProducerTimestamps:
+		return p.barrier.latestHigh.through()
+	}
+	return min(p.barrier.latestHigh.through(), p.topic.scanned.through()) // scan-before-delivery
+}
+
+// Requested notes that a partition's end offset is being asked for.
 func (t *Topic) Requested(request EndOffsetRequest, number int32) {
 	t.trackers[number].requested = request
 }
 
 // RequestFailed notes that no answer will come.
 func (t *Topic) RequestFailed(request EndOffsetRequest, number int32) {
-	if l := &t.trackers[number]; l.requested == request {
-		l.requested = EndOffsetRequest{}
+	if tr := &t.trackers[number]; tr.requested == request {
+		tr.requested = EndOffsetRequest{}
 	}
 }
 
@@ -126,28 +177,25 @@ func (t *Topic) EndOffset(request EndOffsetRequest, number int32, end int64) {
 	if request.tick <= t.voidThrough {
 		return
 	}
-	l, a := &t.trackers[number], endOffset{EndOffsetRequest: request, end: end, arrived: t.store.tick()}
-	if p := l.owner; p != nil {
-		p.barrier.expect(a)
-		p.barrier.reach(p.Position)
+	tr, answer := &t.trackers[number], endOffset{EndOffsetRequest: request, end: end, arrived: t.store.tick()}
+	if p := tr.owner; p != nil {
+		p.barrier.expect(answer)
+		p.barrier.reach(p.state.Position)
 	}
-	if l.scanning && request.High {
-		l.scanned.expect(a)
-		l.scanned.reach(l.scannedTo)
+	if tr.scan.active && request.High {
+		tr.scan.barrier.expect(answer)
 	}
 }
 
-// forgetEndOffsets is for a clock that has stepped back. An ask then vouches for times
-// that are still to come, in which a cancel may yet be written.
+// forgetEndOffsets is for a clock that has stepped back. A request then vouches for
+// times that are still to come, in which a cancel may yet be written.
 func (t *Topic) forgetEndOffsets() {
-	t.voidThrough = t.store.tick()
+	t.voidThrough, t.scanned = t.store.tick(), EndOffsetRequest{}
 	for number := range t.trackers {
-		l := &t.trackers[number]
-		l.requested, l.scanned = EndOffsetRequest{}, readBarrier{}
-		if l.owner != nil {
-			l.owner.barrier = readBarrier{}
+		tr := &t.trackers[number]
+		tr.requested, tr.scan.barrier = EndOffsetRequest{}, readBarrier{}
+		if tr.owner != nil {
+			tr.owner.barrier = readBarrier{}
 		}
 	}
-	t.scanned, t.marked = EndOffsetRequest{}, 0
-	t.events = slices.DeleteFunc(t.events, func(w idEvent) bool { return w.marks != nil })
 }

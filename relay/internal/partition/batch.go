@@ -9,6 +9,7 @@ import (
 	"github.com/twmb/franz-go/pkg/kgo"
 
 	"example.com/kdelay/offsets"
+	"example.com/kdelay/relay/internal/catalog"
 	"example.com/kdelay/wheel"
 )
 
@@ -35,14 +36,15 @@ const (
 	Expired           Reason = "expired"
 )
 
-// The needs for an append. All but Cancel are copies.
+// The needs for an append. All but Cancel and Control are copies.
 const (
-	Carry  Reason = "carry"
-	Rescue Reason = "rescue"
-	Time   Reason = "time"
-	Retry  Reason = "retry"
-	Repeat Reason = "repeat"
-	Cancel Reason = "cancel"
+	Carry   Reason = "carry"
+	Rescue  Reason = "rescue"
+	Time    Reason = "time"
+	Retry   Reason = "retry"
+	Repeat  Reason = "repeat"
+	Cancel  Reason = "cancel"
+	Control Reason = "control"
 )
 
 // Write is one record to produce.
@@ -54,130 +56,164 @@ type Write struct {
 	writeID
 }
 
+// To returns where the record goes.
+func (w *Write) To() catalog.TopicPartition {
+	return catalog.TopicPartition{Topic: w.Record.Topic, Partition: w.Record.Partition}
+}
+
 type writeID struct {
 	Kind   Kind
 	Source int64 // the offset that it settles
-	cancel bool  // a record's copy can be refused where its cancel is not
+	void   bool  // the append holds no record; a copy can be refused where its cancel is not
 }
 
-// Batch is one partition's part in a transaction. Its records are out of the
-// partition until it ends, and then it is of no more use.
+// Batch is one partition's part in a transaction. Its records stay pending while it
+// is in flight. Once it has ended, it is of no more use.
 type Batch struct {
-	Partition *Partition
-	Writes    []Write
-	// Next is the checkpoint to commit with the writes, once each append has
-	// been reported to [Batch.Appended].
+	// Writes may be read by another goroutine until the batch ends.
+	Writes []Write
+	// Next is the checkpoint to commit with the writes, once it has been told of
+	// each append by [offsets.Checkpoint.Appended].
 	Next offsets.Checkpoint
 	// Bytes and Deliveries are what it has used of its [Limit].
 	Bytes, Deliveries int
 
+	p *Partition
 	arena
-	popped          []wheel.Item
-	settled         []settled
-	deadBytes       int64 // of settled records that are still in the wheel
-	requiredCancels int   // how many of the partition's it writes
-	pendingCancels  int
-	superseded      Superseded
-	carrying        carrying // the partition's, before
-	rebuilds        bool     // the store is of no use under Next
-	now             int64
-}
-
-type settled struct {
-	offset int64
-	hasID  bool
+	taken     offsets.Set  // the records that it settles
+	popped    []wheel.Item // those of them that are out of the wheel
+	inWheel   offsets.Set  // the others
+	deadBytes int64        // their size
+	cancels   []idEvent    // the pending cancels that it writes
+	// The last offsets whose required cancel and whose arrival it writes.
+	requiredThrough, arrivalsThrough int64
+	firstKeyTime                     int64    // the earliest among its copies
+	firstDue                         int64    // of the first record that it takes in turn, or 0
+	position                         int64    // the partition's, when it was planned
+	carrying                         carrying // likewise
+	rebuilds                         bool     // the store is of no use under Next
+	now                              int64
 }
 
 // newBatch reuses the memory of the last batch that was committed, unless the
 // garbage collector has taken it. So a peak allocates little, and leaves nothing.
 func (p *Partition) newBatch(now int64) *Batch {
 	b := cmp.Or(p.spare.Value(), new(Batch))
-	p.spare = weak.Pointer[Batch]{}
 	*b = Batch{
-		Partition: p, Next: p.Checkpoint, carrying: p.carrying, now: now,
-		Writes: b.Writes[:0], popped: b.popped[:0], settled: b.settled[:0], arena: b.rewound(),
+		p: p, Next: p.state.Checkpoint, position: p.state.Position, carrying: p.carrying, now: now,
+		requiredThrough: NoOffset, arrivalsThrough: NoOffset, firstKeyTime: Never,
+		Writes: b.Writes[:0], popped: b.popped[:0], arena: b.rewound(),
 	}
 	return b
 }
 
-// Appended notes the offset that Kafka gave to an append.
-func (b *Batch) Appended(offset int64) { b.Next.Wrote = max(b.Next.Wrote, offset+1) }
-
 // Commit ends a batch that Kafka has committed. It reports whether the partition
 // must be resumed again before any other use.
 func (b *Batch) Commit() (resume bool) {
-	p := b.Partition
-	p.topic.Superseded.Cancelled += b.superseded.Cancelled
-	p.topic.Superseded.Replaced += b.superseded.Replaced
-	p.pendingCancels = slices.Delete(p.pendingCancels, 0, b.pendingCancels)
-	maps.DeleteFunc(p.rejections, func(w writeID, _ string) bool { return !p.Pending.Has(w.Source) })
-	p.uncommitted, p.spare = false, weak.Make(b)
+	p := b.p
+	for i := range b.cancels {
+		p.topic.Superseded.count(b.cancels[i].cancel)
+	}
+	b.awaitCopies()
 	b.apply()
+	maps.DeleteFunc(p.refusals, func(w writeID, _ refusal) bool { return !p.state.Pending.Has(w.Source) })
+	p.inFlight, p.uncommitted, p.spare = nil, false, weak.Make(b)
 	if b.rebuilds {
 		p.Revoke()
 	}
 	return b.rebuilds
 }
 
+// awaitCopies notes the batch's copies, unless they have been read already.
+func (b *Batch) awaitCopies() {
+	p := b.p
+	if b.firstKeyTime == Never || p.state.Position >= b.Next.Wrote {
+		return
+	}
+	p.unread.add(unreadBatch{end: b.Next.Wrote, position: b.position, low: p.state.Checkpoint.Low, firstKeyTime: b.firstKeyTime})
+	for i := range b.Writes {
+		if w := &b.Writes[i]; w.Kind == Append && !w.void && p.state.Pending.Has(w.Source) {
+			p.unread.originals.Add(w.Source)
+		}
+	}
+}
+
 func (b *Batch) apply() {
-	p := b.Partition
+	p, s := b.p, &b.p.state
 	p.store.wheels.Changed()
 	if b.rebuilds {
 		p.reset(b.Next)
 		return
 	}
-	p.lastLow, p.Checkpoint = p.Checkpoint.Low, b.Next
+	s.Checkpoint = b.Next
 	if p.Rescuing() {
-		p.RescuedTo = b.Next.Wrote
+		s.RescuedTo = b.Next.Wrote
 	}
-	p.RequiredCancels = slices.Delete(p.RequiredCancels, 0, b.requiredCancels)
-	p.Ages.forgetBelow(b.Next.Low)
+	p.settleAll(&b.taken)
 	p.wheel.Discard(b.deadBytes)
+	s.RequiredCancels = slices.DeleteFunc(s.RequiredCancels, func(c requiredCancel) bool { return c.Offset <= b.requiredThrough })
+	for i := s.Arrivals.firstUnwritten(); i < len(s.Arrivals) && s.Arrivals[i].Last <= b.arrivalsThrough; i++ {
+		s.Arrivals[i].Written = true
+	}
+	s.Ages.forgetBelow(b.Next.Low)
 }
 
-// Abort ends a batch that surely had no effect.
+// Abort ends a batch that surely had no effect. The client may still be reading its
+// records, so its memory is not used again.
 func (b *Batch) Abort() {
-	p := b.Partition
-	for _, s := range b.settled {
-		p.Pending.Add(s.offset)
-		if s.hasID {
-			p.WithID.Add(s.offset)
+	p := b.p
+	b.unpop()
+	p.pendingCancels = slices.Concat(b.cancels, p.pendingCancels)
+	p.inFlight, p.spare, p.carrying = nil, weak.Pointer[Batch]{}, b.carrying
+}
+
+func (b *Batch) leaveInWheel(offset, size int64) {
+	b.inWheel.Add(offset)
+	b.deadBytes += size
+}
+
+// leftWheel stops counting a record among those that the batch has left in the
+// wheel, and returns its share of their size.
+func (b *Batch) leftWheel(offset int64) (size int64) {
+	if b.inWheel.Remove(offset) {
+		size = b.deadBytes / (b.inWheel.Len() + 1)
+		b.deadBytes -= size
+	}
+	return size
+}
+
+// unpop puts the batch's records back in the wheel. They are still the batch's.
+func (b *Batch) unpop() {
+	for _, item := range b.popped {
+		if b.p.isLive(item.ID) {
+			b.p.wheel.Add(item, b.now)
+			b.leaveInWheel(item.ID, int64(len(item.Payload)))
 		}
 	}
-	for _, item := range b.popped {
-		p.wheel.Add(item, b.now)
-	}
-	p.carrying = b.carrying
+	b.popped = b.popped[:0]
 }
 
-// CommitUnknown ends a batch whose outcome is unknown, and releases the partition.
+// CommitUnknown ends a batch whose outcome is unknown, and revokes the partition.
 // Resuming it finds out.
 func (b *Batch) CommitUnknown() {
 	b.Abort()
-	for _, item := range b.popped {
-		b.deadBytes += int64(len(item.Payload))
-	}
-	b.popped, b.arena = nil, arena{}
-	for i := range b.Writes {
-		b.Writes[i].Record = nil
-	}
-	b.Partition.unknown = b
-	b.Partition.Revoke()
+	b.Writes, b.popped, b.arena = nil, nil, arena{}
+	b.p.unknown = b
+	b.p.Revoke()
 }
 
-// applyLate commits a batch that was in doubt.
-func (b *Batch) applyLate() {
-	for _, s := range b.settled {
-		b.Partition.settle(s.offset)
-	}
-	b.apply()
+// refusal is Kafka's answer to one write.
+type refusal struct {
+	detail  string
+	backoff backoff // until a write that has no alternative is tried again
 }
 
-// Reject notes, after an abort, that Kafka refused this very write. detail is a
+// Refuse notes, after an abort, that Kafka refused this very write. detail is a
 // sentence with the cause and the cure.
-func (p *Partition) Reject(w Write, detail string) {
-	if p.rejections == nil {
-		p.rejections = map[writeID]string{}
+func (p *Partition) Refuse(w Write, detail string, now int64) {
+	const retryMs = 2000
+	if p.refusals == nil {
+		p.refusals = map[writeID]refusal{}
 	}
-	p.rejections[w.writeID] = detail
+	p.refusals[w.writeID] = refusal{detail, backoff{now, now + retryMs}}
 }

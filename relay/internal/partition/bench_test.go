@@ -20,27 +20,27 @@ func BenchmarkPlanAPeak(b *testing.B) {
 	if err != nil {
 		b.Fatal(err)
 	}
-	ledger, topic, _ := resumeUncommitted(b, backend, 1)
+	store, topic, _ := resumeUncommitted(b, backend, 1)
 	p := topic.Partition(2)
 	record := &kgo.Record{
 		Partition: 2, Timestamp: time.UnixMilli(epochMs), Key: make([]byte, 16), Value: make([]byte, 200),
 		Headers: []kgo.RecordHeader{{Key: header.NameDeliverAt, Value: strconv.AppendInt(nil, due, 10)}},
 	}
 	for range b.N {
-		record.Offset = p.Position
+		record.Offset, _ = p.Position()
 		p.Ingest([]*kgo.Record{record}, epochMs)
 	}
-	for ledger.Save(epochMs); ledger.Saving(); {
+	for store.Save(epochMs); store.Saving(); {
 		time.Sleep(time.Millisecond)
 	}
-	topic.EndOffset(topic.NewEndOffsetRequest(due), 2, p.Position)
+	topic.EndOffset(topic.NewEndOffsetRequest(due), 2, record.Offset+1)
 
 	b.ReportAllocs()
 	b.ResetTimer()
 	for delivered := 0; delivered < b.N; {
-		batch := p.Plan(due, partition.Limit{Writes: 2000, Bytes: 1 << 20, Deliveries: 2000}, openOutlet{})
+		batch := p.Plan(due, partition.Limit{Writes: 2000, Bytes: 1 << 20, Deliveries: 2000}, acceptAll{})
 		if batch == nil {
-			b.Fatalf("the plans ended after %d records: %v", delivered, ledger.Err())
+			b.Fatalf("the plans ended after %d records: %v", delivered, store.Err())
 		}
 		delivered += batch.Deliveries
 		batch.Commit()

@@ -17,9 +17,13 @@ type carrying struct {
 	// doomedFrom is the due time from which a record that cannot be carried
 	// would not survive in place.
 	doomedFrom int64
-	// A round is followed by a rest, so that one which achieves nothing, or a
+	// evictedBelow is the offset below which evicted records must be carried too,
+	// and so be reloaded.
+	evictedBelow int64
+	// A round is followed by a back-off, so that one which achieves nothing, or a
 	// wrong clock, cannot cause endless copies.
 	backoff, retentionBackoff backoff
+	checked                   backoff // until the need for a round is next considered
 }
 
 // ClockBehind reports that the frontier is so far ahead of the clock that new
@@ -27,53 +31,61 @@ type carrying struct {
 // able to start a new frontier. A short wait is cheaper than that.
 func (p *Partition) ClockBehind(now int64) bool {
 	const toleranceMs, carriedPerMs = 5000, 100
-	return p.Checkpoint.Frontier.Due-now > toleranceMs+p.Checkpoint.Pending/carriedPerMs
+	return p.state.Checkpoint.Frontier.Due-now > toleranceMs+p.state.Checkpoint.Pending/carriedPerMs
 }
 
 // considerCarrying starts a round if there is a need for one.
 func (p *Partition) considerCarrying(now int64) {
-	const slack, soonMs, longestStallMs = 100_000, 30_000, 60_000
+	const slack, soonMs, longestStallMs, checkEveryMs = 100_000, 30_000, 60_000, 100
 	c, t := &p.carrying, p.topic
-	first, ok := p.Pending.First()
-	if !ok || c.need != "" || c.backoff.covers(now) || !p.Ready() || p.Rescuing() {
+	if c.checked.covers(now) {
+		return
+	}
+	c.checked = backoffFor(now, checkEveryMs)
+	first, ok := p.state.Pending.First()
+	if !ok || c.need != "" || c.backoff.covers(now) || !p.Ready() || p.Rescuing() || p.reload.session != 0 && p.reload.toCarry {
 		return
 	}
 	start := func(need Reason, below, dueFrom, doomedFrom int64) {
 		c.need, c.scan, c.doomedFrom = need, wheel.Scan{BelowID: below, DueFrom: dueFrom}, doomedFrom
 	}
-	oldest, brokerNow := p.Ages.at(first), max(now, p.Ages.Newest)
+	oldest, brokerNow := p.state.Ages.at(first), max(now, p.state.Ages.Newest)
 	// A record that cannot be carried must not have the others carried without end.
 	p.immovable.RemoveBelow(first)
 	movable := first
 	for ok && p.immovable.Has(movable) {
-		movable, ok = p.Pending.Next(movable + 1)
+		movable, ok = p.state.Pending.Next(movable + 1)
 	}
+	incomplete := p.unread.any() || p.state.Evicted.Offsets.Len() > 0 // the wheel lacks some of what is pending
+	// Either estimate can be far too low, and then a round would free nothing.
+	pendingBytes := max(p.wheel.Bytes(), p.wheel.BytesOf(p.state.Pending.Len()))
 	var logBytes, span int64
 	if ok {
-		logBytes, span = p.Ages.Bytes-p.Ages.at(movable).BytesBefore, p.Position-movable
+		logBytes, span = p.state.Ages.Bytes-p.state.Ages.at(movable).BytesBefore, p.state.Position-movable
 	}
 	switch {
 	case first < p.logStart:
 		start(Rescue, p.logStart, 0, 0)
 	case t.RetentionMs > 0 && brokerNow-oldest.Timestamp >= t.RetentionMs/2 && !c.retentionBackoff.covers(now):
 		// Take those that will soon be as old too, for a round costs a scan.
-		start(Carry, p.Ages.firstAfter(brokerNow-t.RetentionMs/8*3, p.Position), 0, oldest.Timestamp+t.RetentionMs/8*7)
-		c.retentionBackoff = backoff{now, now + t.RetentionMs/16}
-	case t.RetentionBytes > 0 && logBytes > t.RetentionBytes/2 && logBytes > p.wheel.Bytes()*3/2:
-		start(Carry, p.Position, 0, Never)
+		start(Carry, p.state.Ages.firstAfter(brokerNow-t.RetentionMs/8*3, p.state.Position), 0, oldest.Timestamp+t.RetentionMs/8*7)
+		c.retentionBackoff, c.evictedBelow = backoff{now, now + t.RetentionMs/16}, c.scan.BelowID
+	case t.RetentionBytes > 0 && logBytes > t.RetentionBytes/2 && logBytes > pendingBytes*3/2 && !incomplete:
+		start(Carry, p.state.Position, 0, Never)
 	case p.ClockBehind(now):
 		doomedFrom := int64(Never)
-		if p.Checkpoint.Frontier.Due-now > longestStallMs {
+		if p.state.Checkpoint.Frontier.Due-now > longestStallMs {
 			doomedFrom = 0 // one record would hold up all the others until then
 		}
-		start(Carry, p.Checkpoint.Read, 0, doomedFrom)
-	case span > 2*p.Pending.Len()+slack:
+		start(Carry, p.state.Checkpoint.Read, 0, doomedFrom)
+		c.evictedBelow = c.scan.BelowID
+	case span > 2*(p.state.Pending.Len()+p.unread.originals.Len())+slack && p.state.Evicted.Offsets.Len() == 0:
 		// Carry as few as will halve the excess, so that the cost is constant by
 		// the record; and none that is about to leave anyway.
-		goal := p.Pending.Len()*3/2 + slack/2
+		goal := p.state.Pending.Len()*3/2 + slack/2
 		below := movable + int64(sort.Search(int(span), func(i int) bool {
 			cut := movable + int64(i)
-			return p.Position-cut+p.Pending.CountBelow(cut) <= goal
+			return p.state.Position-cut+p.state.Pending.CountBelow(cut) <= goal
 		}))
 		start(Carry, below, now+soonMs, Never)
 	}
@@ -92,10 +104,10 @@ func (b *planner) carry() {
 // anything for. It reports whether the scan is over.
 func (b *planner) scan(scan *wheel.Scan, move func(*ParsedRecord) bool) bool {
 	// Carrying is never urgent, and deliveries wait for the transaction.
-	const mostWrites, mostBytesRead = 5000, 2 << 20
-	limit := len(b.Writes) + mostWrites
-	return b.mayAppend() && b.p.wheel.Scan(scan, mostBytesRead, func(item wheel.Item) bool {
-		if b.p.inFlight.Has(item.ID) {
+	const maxWrites, maxBytesRead = 5000, 2 << 20
+	limit := len(b.Writes) + maxWrites
+	return b.mayAppend() && b.p.wheel.Scan(scan, maxBytesRead, func(item wheel.Item) bool {
+		if b.taken.Has(item.ID) {
 			return true
 		}
 		if b.full() || len(b.Writes) >= limit {
@@ -115,37 +127,41 @@ func (b *planner) scan(scan *wheel.Scan, move func(*ParsedRecord) bool) bool {
 	})
 }
 
-// carryOne writes the record at hand again as it is, or leaves it. It reports
-// false if the partition cannot be written to now.
+// carryOne writes the record at hand again, or leaves it. It reports false if the
+// partition cannot be written to now.
 func (b *planner) carryOne(r *ParsedRecord, replaces int64, need Reason, doomedFrom int64) bool {
-	if r.KeyTime == offsets.Timeless {
-		// A copy needs a time, so this record has its turn now.
-		if !b.route(r, replaces) {
-			return false
-		}
-	} else {
-		same := r.Provenance
-		same.Replaces = replaces
-		switch rejection := b.copy(r, same, need); {
-		case rejection == nil:
-		case rejection.Reason != Invalid:
-			return false
-		case r.KeyTime < doomedFrom:
-			b.p.immovable.Add(r.Offset)
-			return true
-		case !b.deadLetter(r, Rejected, "the record cannot stay where it is until it is due, and "+rejection.Detail):
-			return false
-		}
+	same := r.Provenance
+	same.Replaces = replaces
+	if r.Err != nil {
+		same.Refused = b.now // or the copy could pass for a sound record
+	} else if due, ok := b.timeFor(r); ok {
+		same.setDue(due)
+		need = Time
 	}
-	// The frontier does not cover a dead letter out of turn, so an append must.
-	return b.Writes[len(b.Writes)-1].Kind == Append || replaces == NoOffset || b.cancel(nil, replaces, replaces)
+	switch rejection := b.copy(r, same, need); {
+	case rejection == nil && same.KeyTime != offsets.Timeless:
+		return true
+	case rejection == nil:
+		// It waits for the dead-letter topic. To an older relay such a copy is just a
+		// bad record, which settles nothing.
+	case rejection.Reason != Invalid:
+		return false
+	case r.KeyTime < doomedFrom:
+		b.p.immovable.Add(r.Offset)
+		return true
+	case !b.deadLetter(r, Rejected, "the record cannot stay where it is until it is due, and "+rejection.Detail):
+		b.p.immovable.Add(r.Offset)
+		return !b.p.Rescuing() // the others need not share its fate
+	}
+	// The frontier does not cover what leaves out of turn, so an append must.
+	return replaces == NoOffset || b.cancel(nil, replaces, replaces)
 }
 
 // rescueTruncated writes again the pending records that Kafka has cut off. Their
 // offsets will be used again, so no copy may name one, and when all are written
 // the store starts afresh.
 func (b *planner) rescueTruncated() {
-	p, cut := b.p, b.p.Truncated
+	p, cut := b.p, b.p.state.Truncated
 	b.scan(&wheel.Scan{FromID: cut, BelowID: math.MaxInt64}, func(r *ParsedRecord) bool {
 		replaces := r.Replaces
 		if replaces >= cut {
@@ -154,10 +170,10 @@ func (b *planner) rescueTruncated() {
 		r.Origin = min(r.Origin, cut-1) // before all that is written from now on
 		return b.carryOne(r, replaces, Rescue, 0)
 	})
-	_, more := p.Pending.Next(cut)
+	more := p.state.Pending.Len()-p.state.Pending.CountBelow(cut) > b.taken.Len()
 	if b.rebuilds = !more; b.rebuilds || len(b.Writes) > 0 {
 		// A new lineage each time: a store that missed this batch must not repeat it.
 		b.Next.Truncate(cut, p.store.newLineage())
-		b.Next.Wrote = max(b.Next.Wrote, p.RescuedTo)
+		b.Next.Wrote = max(b.Next.Wrote, p.state.RescuedTo)
 	}
 }

@@ -6,6 +6,7 @@ import (
 
 	"github.com/twmb/franz-go/pkg/kgo"
 
+	"example.com/kdelay/offsets"
 	"example.com/kdelay/relay/header"
 	"example.com/kdelay/relay/internal/compression"
 )
@@ -30,33 +31,40 @@ type Provenance struct {
 	Sent     int64 // the original's timestamp
 	Due      int64 // as the user sees it; offsets.Timeless until it has a time
 	KeyTime  int64 // when its turn comes: the due time, or later for a retry
-	Refused  int64 // when its target first refused it, or 0
-}
-
-func (p *Provenance) fields() [7]*int64 {
-	return [...]*int64{&p.Replaces, &p.Origin, &p.Source, &p.Sent, &p.Due, &p.KeyTime, &p.Refused}
+	Refused  int64 // when its target first refused it, or 0; without a time, when it was found to be bad
 }
 
 func appendCopyHeader(dst []byte, topicID [16]byte, partition int32, p Provenance) []byte {
 	dst = append(append(dst, copyVersion), topicID[:]...)
-	dst = binary.AppendVarint(dst, int64(partition))
-	for _, field := range p.fields() {
-		dst = binary.AppendVarint(dst, *field)
+	for _, field := range [...]int64{int64(partition), p.Replaces, p.Origin, p.Source, p.Sent, p.Due, p.KeyTime, p.Refused} {
+		dst = binary.AppendVarint(dst, field)
 	}
 	return dst
 }
 
-// parseCodecHeader returns the codec of a copy's first producer. The copy's own
-// batch does not tell, for a relay chose that codec.
+// original is what a copy's own batch does not tell of its producer's: the codec, and
+// whether the broker set the timestamp.
 //
-// Unless it is none, the codec is the one byte of another kdelay-copy header, just
-// before the real one. Every release reads only the last header of that name and
-// passes none of them on, so one that knows nothing of codecs can share the group.
-func parseCodecHeader(headers []kgo.RecordHeader) compression.Codec {
-	if at := len(headers) - 2; at >= 0 && headers[at].Key == header.NameCopy && len(headers[at].Value) == 1 {
-		return compression.Codec(headers[at].Value[0])
+// Unless it is zero, it is the one byte of another kdelay-copy header, just before
+// the real one. Every release reads only the last header of that name and passes none
+// of them on, so one that knows nothing of this can share the group.
+type original byte
+
+const originalStamped original = 0x80 // the other bits are Kafka's number for the codec
+
+func (r *ParsedRecord) original() original {
+	if r.Stamped && r.ID != nil { // it matters only to ids
+		return original(r.Codec) | originalStamped
 	}
-	return kgo.CodecNone
+	return original(r.Codec)
+}
+
+func parseOriginal(headers []kgo.RecordHeader) (codec compression.Codec, stamped bool) {
+	if at := len(headers) - 2; at >= 0 && headers[at].Key == header.NameCopy && len(headers[at].Value) == 1 {
+		o := original(headers[at].Value[0])
+		return compression.Codec(o &^ originalStamped), o&originalStamped != 0
+	}
+	return kgo.CodecNone, false
 }
 
 var errForeignCopy = errors.New("the record has a kdelay-copy header that no relay wrote to this place; remove that header when you send a record on")
@@ -67,21 +75,12 @@ func parseCopyHeader(value []byte, topicID [16]byte, partition int32, offset int
 	if len(value) < start || value[0] != copyVersion || [16]byte(value[1:start]) != topicID {
 		return Provenance{}, errForeignCopy
 	}
-	rest, whole := value[start:], true
-	next := func() int64 {
-		number, size := binary.Varint(rest)
-		whole = whole && size > 0
-		rest = rest[max(size, 0):]
-		return number
-	}
 	var p Provenance
-	writtenTo := next()
-	for _, field := range p.fields() {
-		*field = next()
-	}
+	var writtenTo int64
+	whole := readVarints(value[start:], &writtenTo, &p.Replaces, &p.Origin, &p.Source, &p.Sent, &p.Due, &p.KeyTime, &p.Refused)
 	placed := writtenTo == int64(partition) && -1 <= p.Origin && p.Origin <= offset && NoOffset <= p.Replaces && p.Replaces < offset
-	timed := p.KeyTime == voidTime || 0 < p.Due && p.Due <= p.KeyTime
-	if !whole || len(rest) > 0 || !placed || !timed {
+	timed := p.KeyTime == voidTime || 0 < p.Due && p.Due <= p.KeyTime || p.Due == offsets.Timeless && p.KeyTime == offsets.Timeless
+	if !whole || !placed || !timed {
 		return Provenance{}, errForeignCopy
 	}
 	return p, nil

@@ -65,7 +65,7 @@ func TestACopyHeaderThatNoRelayWroteThereIsABadHeader(t *testing.T) {
 func TestCopyFormatOneIsWritten(t *testing.T) {
 	_, topic, _ := resumeUncommitted(t, wheeltest.NewMemory(), 1)
 	topic.EndOffset(topic.NewEndOffsetRequest(epochMs), 2, 8)
-	batch := topic.Partition(2).Plan(epochMs, partition.Limit{Writes: 10, Bytes: 1000}, openOutlet{})
+	batch := topic.Partition(2).Plan(epochMs, partition.Limit{Writes: 10, Bytes: 1000}, acceptAll{})
 	if batch == nil || len(batch.Writes) != 1 {
 		t.Fatalf("planned %+v, want one copy", batch)
 	}

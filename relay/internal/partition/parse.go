@@ -20,47 +20,63 @@ type ParsedRecord struct {
 	Codec compression.Codec
 	// Copied means that a relay wrote the record.
 	Copied bool
+	// Stamped means that the broker set Sent. A copy keeps that only with an id.
+	Stamped bool
 	// Err is why the record is bad-header. Its schedule is then empty.
 	Err error
 }
 
 // Key returns the record's place in the order of delivery.
 func (r *ParsedRecord) Key() offsets.Key {
+	if r.KeyTime == offsets.Timeless { // those leave by offset, copies or not
+		return offsets.Key{Due: offsets.Timeless, Origin: r.Offset, Offset: r.Offset}
+	}
 	return offsets.Key{Due: r.KeyTime, Origin: r.Origin, Offset: r.Offset}
+}
+
+// IsControl reports whether the record is a relay's note, which settles no other.
+func (r *ParsedRecord) IsControl() bool {
+	return r.Copied && r.KeyTime == voidTime && r.ID == nil && r.Replaces == NoOffset
 }
 
 // Parse reads a record of the delay topic with this id.
 func Parse(topicID [16]byte, record *kgo.Record) (r ParsedRecord) {
-	r.Offset, r.Codec = record.Offset, compression.CodecOf(record)
+	const logAppendTime = 1
+	r.Offset, r.Codec, r.Stamped = record.Offset, compression.CodecOf(record), record.Attrs.TimestampType() == logAppendTime
 	r.Provenance = Provenance{Replaces: NoOffset, Origin: r.Offset, Source: r.Offset, Sent: record.Timestamp.UnixMilli()}
 	r.Schedule, r.Err = header.Read(record.Headers)
 	switch {
-	case r.Err != nil:
 	case r.Copy != nil:
-		provenance, err := parseCopyHeader(r.Copy, topicID, record.Partition, r.Offset)
-		if err != nil {
-			r.Schedule, r.Err = header.Schedule{}, err
-			break
-		}
-		r.Provenance, r.Copied, r.Codec = provenance, true, parseCodecHeader(record.Headers)
-		r.Cancel = r.Cancel || r.KeyTime == voidTime
+		r.parseCopy(topicID, record)
+	case r.Err != nil:
 	case r.Timing == header.Absolute:
 		r.setDue(r.AtMs)
-	case r.Timing == header.Relative && stamped(record):
+	case r.Timing == header.Relative && r.Stamped:
 		r.setDue(r.Sent + r.AfterMs)
 	}
 	return r
+}
+
+func (r *ParsedRecord) parseCopy(topicID [16]byte, record *kgo.Record) {
+	provenance, err := parseCopyHeader(r.Copy, topicID, record.Partition, r.Offset)
+	timeless := err == nil && provenance.KeyTime == offsets.Timeless
+	if err == nil && (r.Err == nil || timeless) {
+		r.Provenance, r.Copied = provenance, true
+		r.Codec, r.Stamped = parseOriginal(record.Headers)
+		r.Cancel = r.Cancel || r.KeyTime == voidTime
+	}
+	if timeless && provenance.Refused != 0 {
+		err = errForeignCopy // if nothing else is wrong with it, then that was
+	}
+	if err != nil && r.Err == nil {
+		r.Schedule, r.Err = header.Schedule{}, err
+	}
 }
 
 func (p *Provenance) setDue(due int64) {
 	p.Due = max(due, offsets.Timeless+1)
 	p.KeyTime, p.Refused = p.Due, 0
 }
-
-const logAppendTime = 1
-
-// stamped reports whether the broker set the record's timestamp.
-func stamped(record *kgo.Record) bool { return record.Attrs.TimestampType() == logAppendTime }
 
 // SizeOf bounds the bytes that a record takes in an uncompressed batch.
 func SizeOf(record *kgo.Record) int {

@@ -14,40 +14,50 @@ import (
 const Never = math.MaxInt64
 
 // Partition is one delay partition: what is pending in it, and how far it has
-// been read. The ledger keeps it after it is released, in case it comes back.
+// been read. The store keeps it after it is revoked, in case it comes back.
 type Partition struct {
 	store *StateStore
 	topic *Topic // nil unless owned
 	wheel *wheel.Wheel
-	state
+	state state
 
-	// What follows holds for one spell of ownership.
+	// What follows starts afresh each time that the partition is resumed.
 
-	uncommitted    bool        // Kafka does not hold the checkpoint yet
-	barrier        readBarrier // towards the partition's end
-	logStart       int64
-	lastLow        int64     // before the last commit
-	pendingCancels []idEvent // scanned from other partitions, and yet to be written here
-	rejections     map[writeID]string
-	carrying       carrying
-	immovable      offsets.Set // too large to carry
-	// After a refusal, releases and appends each wait for a while.
+	uncommitted bool  // Kafka does not hold the checkpoint yet
+	readyAt     int64 // the offset to read to before the first batch
+	resumed     logEnd
+	logStart    int64
+	barrier     readBarrier
+	unread      unreadCopies
+	reload      reload
+
+	// pendingCancels are id events from other partitions that supersede a record
+	// here, and are yet to be written down. deferredCancels wait for a copy to be read.
+	pendingCancels, deferredCancels []idEvent
+
+	refusals  map[writeID]refusal
+	carrying  carrying
+	immovable offsets.Set // too large to carry
+	// After a rejection, deliveries and appends each wait for a while.
 	deliveryBackoff, appendBackoff backoff
 
-	// inFlight holds the records that the batch being planned has taken out of turn.
-	// They must stay in the wheel, in case it aborts.
-	inFlight offsets.Set
-
-	unknown *Batch // the last batch, if its outcome is unknown
-	spare   weak.Pointer[Batch]
+	inFlight *Batch
+	unknown  *Batch // the last batch, if its outcome is unknown
+	spare    weak.Pointer[Batch]
 }
 
-// state is the part of a partition that is saved with its wheel.
+// logEnd is a partition's high watermark at a time.
+type logEnd struct{ offset, atMs int64 }
+
+// state is the part of a partition that is saved with its wheel. Its fields are
+// exported for gob.
 type state struct {
-	TopicID    [16]byte
-	Number     int32
-	WheelID    uint64
-	Checkpoint offsets.Checkpoint
+	TopicID [16]byte
+	Number  int32
+	// IndexID names the partition in the id index, until it is reset.
+	IndexID, WheelID uint64
+	Checkpoint       offsets.Checkpoint
+	Sweep            sweep
 
 	Position int64 // the next offset to read
 	Epoch    int32 // the leader epoch of the record before it, or -1
@@ -56,18 +66,21 @@ type state struct {
 	Truncated int64
 	RescuedTo int64 // the offset after the last of those that has been written again
 
-	Pending *offsets.Set
-	WithID  *offsets.Set // those of Pending that have an id
-	// OldestWithID is at or before the first timestamp of every pending record
-	// with an id, on its way to a copy or not. It is Never without any.
-	OldestWithID    int64
-	LastIndexed     int64            // the highest offset in the id index
-	RequiredCancels []requiredCancel // cancels to append
-	Ages            ages
+	Pending *offsets.Set // including those in flight
+	WithID  *offsets.Set // those of Pending that have an id and a time
+	Evicted evicted
+	// OldestWithID is at or before the first timestamp of every pending record with
+	// an id, on its way to a copy or not. OldestStamped is the same for those that
+	// the broker stamped. Both are Never without any.
+	OldestWithID, OldestStamped int64
+	LastIndexed                 int64 // the highest offset in the id index
+	RequiredCancels             []requiredCancel
+	Arrivals                    arrivals
+	Ages                        ages
 }
 
-// requiredCancel is a copy that was already superseded when it was read. Once low passes
-// the winner, only a cancel further on keeps a replay from reviving the copy.
+// requiredCancel is for a copy that was already superseded when it was read. Once
+// low passes the winner, only a cancel further on keeps a replay from reviving the copy.
 type requiredCancel struct {
 	ID           []byte
 	Offset       int64 // of the copy
@@ -77,92 +90,128 @@ type requiredCancel struct {
 // backoff is a pause that a clock stepping back cannot lengthen.
 type backoff struct{ from, until int64 }
 
-func (r backoff) covers(now int64) bool { return r.from <= now && now < r.until }
+func (b backoff) covers(now int64) bool { return b.from <= now && now < b.until }
 
 // backoffFor ends on a multiple of ms, so that partitions wake together.
 func backoffFor(now, ms int64) backoff { return backoff{now, (now/ms + 1) * ms} }
 
+// TopicID returns the id of the partition's topic.
+func (p *Partition) TopicID() [16]byte { return p.state.TopicID }
+
+// Number returns the partition's number.
+func (p *Partition) Number() int32 { return p.state.Number }
+
+// Position returns the next offset to read, and the leader epoch of the record
+// before it, or -1.
+func (p *Partition) Position() (offset int64, epoch int32) { return p.state.Position, p.state.Epoch }
+
+// Checkpoint returns the last checkpoint that is known to be committed, or else
+// the one that the partition starts from.
+func (p *Partition) Checkpoint() offsets.Checkpoint { return p.state.Checkpoint }
+
 // reset empties the partition, to be read again from the checkpoint's low.
 func (p *Partition) reset(checkpoint offsets.Checkpoint) {
-	p.dropWheel()
+	p.drop()
 	p.wheel = p.store.wheels.NewWheel(p.isLive)
-	p.store.byWheel[p.wheel.ID()] = p
+	p.store.byIndexID[p.wheel.ID()] = p
 	p.state = state{
-		TopicID: p.TopicID, Number: p.Number, WheelID: p.wheel.ID(), Checkpoint: checkpoint,
+		TopicID: p.state.TopicID, Number: p.state.Number, IndexID: p.wheel.ID(), WheelID: p.wheel.ID(), Checkpoint: checkpoint,
 		Position: checkpoint.Low, Epoch: -1, Truncated: NoOffset,
-		Pending: new(offsets.Set), WithID: new(offsets.Set), OldestWithID: Never, LastIndexed: NoOffset,
+		Pending: new(offsets.Set), WithID: new(offsets.Set), Evicted: noneEvicted(),
+		OldestWithID: Never, OldestStamped: Never, LastIndexed: NoOffset,
 	}
 }
 
-func (p *Partition) dropWheel() {
+// drop gives up the partition's wheel and its entries in the id index.
+func (p *Partition) drop() {
 	if p.wheel != nil {
-		delete(p.store.byWheel, p.wheel.ID())
+		delete(p.store.byIndexID, p.state.IndexID)
 		p.wheel.Drop()
 	}
 	p.store.wheels.Changed()
 }
 
 // isLive tells the wheel which of its records to keep.
-func (p *Partition) isLive(offset int64) bool { return p.Pending.Has(offset) || p.inFlight.Has(offset) }
+func (p *Partition) isLive(offset int64) bool { return p.state.Pending.Has(offset) }
 
-// Ready reports whether the partition may join a transaction: it has been read
-// up to its checkpoint and past the relay's own appends (read-own-appends).
-func (p *Partition) Ready() bool {
-	return p.Position >= p.Checkpoint.Read && p.Position >= p.Checkpoint.Wrote
-}
+// Ready reports whether the partition knows what is pending in it: it has been
+// read up to the checkpoint that it resumed from, and past every earlier owner's
+// appends (read-earlier-appends).
+func (p *Partition) Ready() bool { return p.state.Position >= p.readyAt && p.state.Sweep == swept }
 
 // Ingest takes the partition's next records, with the markers of transactions
 // but not the records of aborted ones.
 func (p *Partition) Ingest(records []*kgo.Record, now int64) {
+	room, copies := p.room(), p.unread.originals.Len()
 	for _, record := range records {
 		var r ParsedRecord
 		if p.admit(record, &r, now) {
-			l := p.store
-			l.scratch = pack(l.scratch[:0], record)
-			p.wheel.Add(wheel.Item{Key: p.wheelKey(r.Key()), Payload: l.scratch}, now)
+			p.keepOrEvict(record, p.wheelKey(r.Key()), &room, now)
 		}
 	}
-	p.barrier.reach(p.Position)
+	p.barrier.reach(p.state.Position)
+	if p.unread.reach(p.state.Position); p.unread.originals.Len() < copies {
+		p.pendingCancels, p.deferredCancels = append(p.pendingCancels, p.deferredCancels...), nil
+	}
 	p.store.wheels.Changed()
 }
 
 // admit gives a record its effect on the others, and reports whether it is
 // pending itself.
 func (p *Partition) admit(record *kgo.Record, r *ParsedRecord, now int64) bool {
-	if record.Offset < p.Position {
+	s := &p.state
+	if record.Offset < s.Position {
 		return false
 	}
-	p.Position, p.Epoch = record.Offset+1, record.LeaderEpoch
+	s.Position, s.Epoch = record.Offset+1, record.LeaderEpoch
 	if record.Attrs.IsControl() {
 		return false
 	}
-	*r = Parse(p.TopicID, record)
+	*r = Parse(s.TopicID, record)
 	size := footprint(record)
-	p.Ages.note(record.Offset, r.Replaces, record.Timestamp.UnixMilli(), size)
+	s.Ages.note(record.Offset, r.Replaces, record.Timestamp.UnixMilli(), size)
+	p.noteArrival(record, r, now)
 
 	if r.Replaces != NoOffset { // copy-clears-original
 		p.discard(r.Replaces, size)
 		p.cancelWritten(r.Replaces)
+		p.unread.originals.Remove(r.Replaces)
 	}
 	// settled-still-replaces: this comes before the test of the checkpoint.
 	if r.ID != nil && !p.takeID(r, size) {
 		return false
 	}
-	if r.Cancel || p.Checkpoint.Settles(r.Key()) {
+	if r.Cancel || s.Checkpoint.Settles(r.Key()) {
 		return false
 	}
-	p.Pending.Add(r.Offset)
+	s.Pending.Add(r.Offset)
 	if r.ID != nil {
-		p.WithID.Add(r.Offset)
-		p.OldestWithID = min(p.OldestWithID, r.Sent, now)
+		// One with no time can only be copied or dead-lettered, and need not wait for the id scan.
+		if r.KeyTime != offsets.Timeless {
+			s.WithID.Add(r.Offset)
+		}
+		s.OldestWithID = min(s.OldestWithID, r.Sent, now)
+		if r.Stamped {
+			s.OldestStamped = min(s.OldestStamped, r.Sent)
+		}
 	}
 	return true
 }
 
-// wheelKey returns a record's key in the wheel. Those that the frontier has passed
-// go before all others, in the order of their offsets.
+// addToWheel returns the bytes that the record takes there.
+func (p *Partition) addToWheel(record *kgo.Record, key wheel.Key, now int64) int64 {
+	p.store.scratch = pack(p.store.scratch[:0], record)
+	p.wheel.Add(wheel.Item{Key: key, Payload: p.store.scratch}, now)
+	return int64(len(p.store.scratch))
+}
+
+// wheelKey returns a record's key in the wheel. Records that the frontier has
+// passed go before all others, in the order of their offsets.
+//
+// So do those that the batch in flight would pass. If that aborts they are early
+// in the queue, which is harmless: their true keys are checked when they come out.
 func (p *Partition) wheelKey(key offsets.Key) wheel.Key {
-	if p.Checkpoint.Behind(key) {
+	if p.state.Checkpoint.Behind(key) || p.inFlight != nil && p.inFlight.Next.Behind(key) {
 		return wheel.Key{Due: offsets.Timeless, Rank: key.Offset, ID: key.Offset}
 	}
 	return wheel.Key{Due: key.Due, Rank: key.Origin, ID: key.Offset}
@@ -172,27 +221,70 @@ func keyOf(queued wheel.Key) offsets.Key {
 	return offsets.Key{Due: queued.Due, Origin: queued.Rank, Offset: queued.ID}
 }
 
+// head is the front of a partition's queue.
+type head struct {
+	wheel.Key
+	// present is false if the key is only a lower bound: that of a settled record
+	// which is yet to be trimmed, or of an evicted one.
+	present bool
+}
+
+// head returns the front of the queue, unless that is empty. It does no I/O.
+func (p *Partition) head() (head, bool) {
+	key, ok := p.wheel.Head()
+	if e := &p.state.Evicted; e.Offsets.Len() > 0 && (!ok || e.From.Compare(key) < 0) {
+		return head{Key: e.From}, true
+	}
+	return head{key, ok && p.isLive(key.ID)}, ok
+}
+
+// trimBytes bounds a step of dropping settled records from the front of a wheel.
+const trimBytes = 256 << 10
+
 // unpack reads a record of the wheel.
 func (p *Partition) unpack(item wheel.Item, record *kgo.Record) ParsedRecord {
 	unpack(record, item.Payload)
-	record.Partition, record.Offset = p.Number, item.ID
-	return Parse(p.TopicID, record)
+	record.Partition, record.Offset = p.state.Number, item.ID
+	return Parse(p.state.TopicID, record)
 }
 
-// discard settles a record that is still in the wheel, if it is pending.
+// discard settles a record of about this size, and reports whether that took it
+// out of the queue. One that is in flight has left the queue already.
 func (p *Partition) discard(offset, size int64) bool {
+	inWheel := !p.state.Evicted.Offsets.Has(offset)
 	if !p.settle(offset) {
 		return false
 	}
-	p.wheel.Discard(size)
+	if p.inFlight != nil && p.inFlight.taken.Has(offset) {
+		p.wheel.Discard(p.inFlight.leftWheel(offset))
+		return false
+	}
+	if inWheel {
+		p.wheel.Discard(size)
+	}
 	return true
 }
 
 func (p *Partition) settle(offset int64) bool {
-	p.WithID.Remove(offset)
-	return p.Pending.Remove(offset)
+	p.state.WithID.Remove(offset)
+	p.state.Evicted.Offsets.Remove(offset)
+	return p.state.Pending.Remove(offset)
 }
 
-// LogStartsAt notes the first offset that Kafka still has. Pending records below
-// it are rescued from the wheel.
-func (p *Partition) LogStartsAt(offset int64) { p.logStart = offset }
+func (p *Partition) settleAll(settled *offsets.Set) {
+	p.state.WithID.RemoveAll(settled)
+	p.state.Evicted.Offsets.RemoveAll(settled)
+	p.state.Pending.RemoveAll(settled)
+}
+
+// LogStartsAt notes the first offset that Kafka still has. Pending records below it
+// are rescued from the wheel. It returns how many are lost, as they were evicted.
+func (p *Partition) LogStartsAt(offset int64) (lost int64) {
+	p.logStart = offset
+	if lost = p.state.Evicted.Offsets.CountBelow(offset); lost > 0 {
+		gone := p.state.Evicted.Offsets.Clone()
+		gone.RemoveFrom(offset)
+		p.settleAll(gone)
+	}
+	return lost
+}

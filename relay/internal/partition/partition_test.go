@@ -11,25 +11,30 @@ import (
 	"example.com/kdelay/wheel/wheeltest"
 )
 
-type openOutlet struct{}
+const (
+	delayTopic = "delay-orders"
+	epochMs    = 1_800_000_000_000
+)
 
-func (openOutlet) Validate(partition.Kind, *kgo.Record) *partition.Rejection { return nil }
+type acceptAll struct{}
+
+func (acceptAll) Validate(partition.Kind, *kgo.Record) *partition.Rejection { return nil }
 
 // resumeUncommitted takes up partition 2, which has one record, at offset 7, and no commit.
 func resumeUncommitted(t testing.TB, backend wheel.Backend, lineage uint64) (*partition.StateStore, *partition.Topic, partition.Resumption) {
 	t.Helper()
-	ledger, err := partition.Open(backend, wheel.DefaultLimits(), "group", func() uint64 { return lineage })
+	store, err := partition.Open(backend, wheel.DefaultLimits(), "group", func() uint64 { return lineage })
 	if err != nil {
 		t.Fatal(err)
 	}
-	topic := ledger.NewTopic(delayTopic, pinnedTopicID, 3, partition.Policy{HasDefaultDelay: true, DefaultDelayMs: 30_000})
+	topic := store.NewTopic(delayTopic, pinnedTopicID, 3, partition.Policy{HasDefaultDelay: true, DefaultDelayMs: 30_000})
 	found := partition.LogState{Committed: partition.NoOffset, Start: 7, End: 8, CommitEpochEnd: partition.NoOffset, OwnEpochEnd: 8}
 	how, err := topic.Resume(topic.Partition(2), found, epochMs)
 	if err != nil {
 		t.Fatal(err)
 	}
 	topic.Partition(2).Ingest([]*kgo.Record{{Partition: 2, Offset: 7, Timestamp: time.UnixMilli(epochMs)}}, epochMs)
-	return ledger, topic, how
+	return store, topic, how
 }
 
 type missingTarget struct{ ageMs int64 }
@@ -58,11 +63,12 @@ func TestOldNewsOfAMissingTargetMakesNoDeadLetter(t *testing.T) {
 
 func TestAFirstReadingOutlivesACrashBeforeAnyCommit(t *testing.T) {
 	backend := wheeltest.NewMemory()
-	ledger, _, _ := resumeUncommitted(t, backend, 1)
-	ledger.Save(epochMs)
+	store, _, _ := resumeUncommitted(t, backend, 1)
+	store.Save(epochMs)
 
 	_, topic, how := resumeUncommitted(t, backend.Crash(func(waiting int) int { return waiting }), 2)
-	if p := topic.Partition(2); !how.Warm || p.Pending.Len() != 1 || p.Checkpoint.Lineage != 2 {
-		t.Errorf("resumed as %+v, with %d pending under %+v", how, p.Pending.Len(), p.Checkpoint)
+	p := topic.Partition(2)
+	if pending, _ := p.Pending(); !how.Warm || pending != 1 || p.Checkpoint().Lineage != 2 {
+		t.Errorf("resumed as %+v, with %d pending under %+v", how, pending, p.Checkpoint())
 	}
 }

@@ -1,7 +1,7 @@
 package partition
 
 import (
-	"math"
+	"cmp"
 
 	"github.com/twmb/franz-go/pkg/kgo"
 
@@ -14,110 +14,92 @@ type Limit struct {
 	Writes, Bytes int
 	// Deliveries is what the topic's rate allows.
 	Deliveries int
-	// CheckpointOnly allows a batch that only moves the checkpoint.
+	// CheckpointOnly allows a batch with no writes, which only moves the checkpoint.
 	CheckpointOnly bool
 }
 
 // planner is a batch in the making.
 type planner struct {
 	*Batch
-	p         *Partition
 	limit     Limit
 	validator WriteValidator
-	// A copy that gives a record its time may belong before any record that is
-	// due from this time on, so none of those may follow it in the batch.
-	timedFrom int64
+	holdsLow  bool  // a required cancel did not fit
+	trimmed   int64 // settled records that it has had to drop from the wheel
 
 	record            kgo.Record // the one at hand
 	lastDue, lastSent timeText
 }
 
-// How long a partition waits after a refusal, and after using up its rate.
+// How long a partition waits after a rejection, and after using up its rate.
 const (
 	rejectionBackoffMs = 250
 	rateBackoffMs      = 20
 )
 
-// nextTurn returns the time that must have come, and must have been read up to,
-// before the first record can leave, and whether that record has an id.
-func (p *Partition) nextTurn() (due int64, hasID bool) {
-	queued, ok := p.wheel.First()
-	if !ok {
-		return Never, false
-	}
-	// The frontier's time stands for that of any record behind it.
-	return max(queued.Due, p.Checkpoint.Frontier.Due), p.WithID.Has(queued.ID)
+// turnOf returns the time that must have come, and must have been read up to,
+// before a record can leave. The frontier's time stands for any record behind it.
+func (p *Partition) turnOf(key wheel.Key) int64 { return max(key.Due, p.state.Checkpoint.Frontier.Due) }
+
+// mayLeave reports whether the front of the queue is cleared to leave once it is due.
+func (p *Partition) mayLeave(h head, unreadKeyTime int64) bool {
+	hasID := p.state.WithID.Has(h.ID)
+	return h.present && h.Due < unreadKeyTime && p.turnOf(h.Key) <= p.readThrough(hasID) && !(hasID && len(p.pendingCancels) > 0)
 }
 
-// clearedThrough returns the latest due time of a record that may leave, as far
-// as cancels go. unwritten says that some words heard are not yet written.
-func (p *Partition) clearedThrough(hasID, unwritten bool) int64 {
-	switch {
-	case !hasID:
-		return p.barrier.latest.through() // read-before-release
-	case p.topic.ProducerTimestamps:
-		return p.barrier.latestHigh.through()
-	case unwritten:
-		return math.MinInt64
-	}
-	return min(p.barrier.latestHigh.through(), p.topic.scanned.through()) // hear-before-release
+func (p *Partition) mayPlan() bool {
+	return p.inFlight == nil && (p.Ready() || p.Rescuing() && p.state.Sweep == swept)
 }
 
-// WakeAt returns when [Partition.Plan] next has work, other than a lone
-// checkpoint. It is Never while the partition waits for a read or an answer.
+// WakeAt returns when [Partition.Plan] next has writes to make. It is Never while
+// the partition waits for a read, an end offset or its batch in flight.
 func (p *Partition) WakeAt(now int64) int64 {
-	if !p.Ready() && !p.Rescuing() {
+	if !p.mayPlan() {
 		return Never
 	}
-	wake := int64(Never)
-	if p.Rescuing() || p.carrying.need != "" || len(p.RequiredCancels) > 0 || len(p.pendingCancels) > 0 {
+	s, wake := &p.state, int64(Never)
+	if p.Rescuing() || p.carrying.need != "" || len(s.RequiredCancels) > 0 || len(p.pendingCancels) > 0 || s.Arrivals.firstUnwritten() < len(s.Arrivals) {
 		if wake = now; p.appendBackoff.covers(now) {
 			wake = p.appendBackoff.until
 		}
 	}
-	due, hasID := p.nextTurn()
-	switch {
-	case p.Rescuing() || p.ClockBehind(now):
+	h, ok := p.head()
+	switch due := p.turnOf(h.Key); {
+	case !ok || p.Rescuing() || p.ClockBehind(now):
 	case due > now:
 		wake = min(wake, due)
 	case p.deliveryBackoff.covers(now):
 		wake = min(wake, p.deliveryBackoff.until)
-	case due <= p.clearedThrough(hasID, len(p.pendingCancels) > 0):
+	case p.mayLeave(h, p.unread.firstKeyTime()):
 		wake = now
 	}
 	return wake
 }
 
-// Retry has the partition try again at once what was refused.
+// Retry has the partition try again at once what was rejected.
 func (p *Partition) Retry() { p.deliveryBackoff, p.appendBackoff = backoff{}, backoff{} }
 
-// Plan returns the partition's next batch, or nil. If the ledger has failed by
-// the time it returns, the batch must not be written.
+// Plan returns the partition's next batch, or nil. If the store has failed by the
+// time it returns, the batch must not be written.
 func (p *Partition) Plan(now int64, limit Limit, validator WriteValidator) *Batch {
-	if !p.Ready() && !p.Rescuing() {
+	if !p.mayPlan() {
 		return nil
 	}
-	b := &planner{
-		Batch: p.newBatch(now), p: p, limit: limit, validator: validator, timedFrom: Never,
-	}
-	defer func() { p.inFlight = offsets.Set{} }()
+	b := &planner{Batch: p.newBatch(now), limit: limit, validator: validator}
 	if p.Rescuing() {
 		b.rescueTruncated()
 	} else {
+		b.writeArrivals()
 		b.writeRequiredCancels()
 		b.writePendingCancels()
 		b.takeDue()
 		b.carry()
 		b.advance()
 	}
-	if len(b.Writes) == 0 && !b.rebuilds {
-		// Words that turned out to supersede nothing need no transaction.
-		p.pendingCancels, b.pendingCancels = p.pendingCancels[b.pendingCancels:], 0
-		if !limit.CheckpointOnly || p.Rescuing() || b.Next == p.Checkpoint && !p.uncommitted {
-			return nil
-		}
+	if len(b.Writes) == 0 && !b.rebuilds && (!limit.CheckpointOnly || p.Rescuing() || b.Next == p.state.Checkpoint && !p.uncommitted) {
+		return nil
 	}
 	b.Next.Sequence++
+	p.inFlight = b.Batch
 	return b.Batch
 }
 
@@ -125,17 +107,10 @@ func (b *planner) full() bool { return len(b.Writes) >= b.limit.Writes || b.Byte
 
 func (b *planner) mayAppend() bool { return !b.full() && !b.p.appendBackoff.covers(b.now) }
 
-// take moves a record from the partition to the batch.
-func (b *planner) take(offset int64) {
-	b.settled = append(b.settled, settled{offset, b.p.WithID.Remove(offset)})
-	b.p.Pending.Remove(offset)
-}
-
-// takeOutOfTurn takes a record of this size that is still in the wheel.
+// takeOutOfTurn takes a record of this size, and leaves it where it is in the wheel.
 func (b *planner) takeOutOfTurn(offset, size int64) {
-	b.take(offset)
-	b.p.inFlight.Add(offset)
-	b.deadBytes += size
+	b.taken.Add(offset)
+	b.leaveInWheel(offset, size)
 }
 
 // pop takes the wheel's first record, for as long as the batch lasts.
@@ -145,49 +120,69 @@ func (b *planner) pop() (wheel.Item, bool) {
 	return item, ok
 }
 
-// first returns the wheel's first record that the batch has not taken.
-func (b *planner) first() (wheel.Key, bool) {
+// head returns the front of the queue, after the records that the batch has taken.
+func (b *planner) head() (head, bool) {
+	const maxTrimmed = 10_000
+	w := b.p.wheel
 	for {
-		queued, ok := b.p.wheel.First()
-		if !ok || !b.p.inFlight.Has(queued.ID) {
-			return queued, ok
-		}
-		if item, ok := b.pop(); ok {
-			b.popped = append(b.popped, item)
-			b.deadBytes -= min(b.deadBytes, int64(len(item.Payload)))
+		h, ok := b.p.head()
+		switch inWheel, _ := w.Head(); {
+		case h.present && b.inWheel.Has(h.ID):
+			if item, ok := b.pop(); ok {
+				b.popped = append(b.popped, item)
+				b.leftWheel(h.ID)
+			}
+		case ok && !h.present && h.Key == inWheel && b.trimmed < maxTrimmed && !b.p.isLive(h.ID):
+			before := w.Len()
+			if !w.Trim(trimBytes) {
+				b.trimmed = maxTrimmed
+			}
+			b.trimmed += max(1, before-w.Len())
+		default:
+			return h, ok
 		}
 	}
 }
 
-// writeRequiredCancels writes what repeat-cancel owes.
+// writeRequiredCancels keeps repeat-cancel.
 func (b *planner) writeRequiredCancels() {
-	for _, o := range b.p.RequiredCancels {
-		if !b.mayAppend() || !b.cancel(o.ID, o.WinnerOrigin, o.Offset) {
+	for _, c := range b.p.state.RequiredCancels {
+		if !b.mayAppend() || !b.cancel(c.ID, c.WinnerOrigin, c.Offset) {
+			b.holdsLow = true
 			return
 		}
-		b.requiredCancels++
+		b.requiredThrough = c.Offset
 	}
 }
 
-// writePendingCancels writes down in this partition what was heard from the others, so
-// that a replay needs only this one (write-what-was-heard).
+// writePendingCancels writes down in this partition what the id scan found in the
+// others, so that a replay needs only this one (write-what-was-scanned).
 func (b *planner) writePendingCancels() {
 	p := b.p
-	for i := range p.pendingCancels {
-		w := &p.pendingCancels[i]
-		holders := p.store.holders(w.key)
-		if at := p.holderIn(holders); at >= 0 && p.Pending.Has(holders[at].offset) && w.supersedes(holders[at], p) {
-			h := holders[at]
-			if !b.mayAppend() || !b.cancel(w.id, h.origin+1, h.offset) {
-				return
-			}
-			b.takeOutOfTurn(h.offset, h.size)
-			b.superseded.count(w.cancel)
+	for ; len(p.pendingCancels) > 0; p.pendingCancels = p.pendingCancels[1:] {
+		event := &p.pendingCancels[0]
+		holders := p.store.holders(event.key)
+		at := p.holderIn(holders)
+		if at < 0 || !event.supersedes(holders[at], p) {
+			continue
 		}
-		b.pendingCancels++
+		switch h := holders[at]; {
+		case p.unread.originals.Has(h.offset):
+			p.deferredCancels = append(p.deferredCancels, *event)
+		case !p.state.Pending.Has(h.offset) || b.taken.Has(h.offset):
+		case !b.mayAppend() || !b.cancel(event.id, h.origin+1, h.offset):
+			return
+		default:
+			b.takeOutOfTurn(h.offset, h.size)
+			b.cancels = append(b.cancels, *event)
+		}
 	}
-	if p.OldestWithID != Never {
-		b.Next.Scanned = max(b.Next.Scanned, p.topic.scanned.newest)
+	if p.state.OldestWithID != Never {
+		scanned := p.topic.scanned.newest
+		for i := range p.deferredCancels {
+			scanned = min(scanned, p.deferredCancels[i].sent)
+		}
+		b.Next.Scanned = max(b.Next.Scanned, scanned)
 	}
 }
 
@@ -198,14 +193,11 @@ func (b *planner) takeDue() {
 	if p.deliveryBackoff.covers(b.now) || p.ClockBehind(b.now) {
 		return
 	}
-	unwritten := b.pendingCancels < len(p.pendingCancels)
+	unreadKeyTime := p.unread.firstKeyTime()
 	for !b.full() {
-		queued, ok := b.first()
-		due := max(queued.Due, p.Checkpoint.Frontier.Due)
-		if !ok || due > b.now || queued.Due >= b.timedFrom || due > p.clearedThrough(p.WithID.Has(queued.ID), unwritten) {
-			return
-		}
-		if queued.Due != offsets.Timeless && b.overRate() {
+		// The batch's own copies are unread too.
+		h, ok := b.head()
+		if !ok || p.turnOf(h.Key) > b.now || !p.mayLeave(h, min(unreadKeyTime, b.firstKeyTime)) || h.Due != offsets.Timeless && b.overRate() {
 			return
 		}
 		item, ok := b.pop()
@@ -213,17 +205,25 @@ func (b *planner) takeDue() {
 			return
 		}
 		r := p.unpack(item, &b.record)
-		if !b.route(&r, r.Offset) {
+		if h.Due == offsets.Timeless && p.wheelKey(r.Key()) != h.Key { // queued for a batch that aborted
+			p.wheel.Add(wheel.Item{Key: p.wheelKey(r.Key()), Payload: item.Payload}, b.now)
+			b.Bytes += len(item.Payload) // or this could go on for any length of time
+			continue
+		}
+		if !b.route(&r) {
 			p.wheel.Add(item, b.now)
 			if !p.deliveryBackoff.covers(b.now) {
 				p.deliveryBackoff = backoffFor(b.now, rejectionBackoffMs)
 			}
 			return
 		}
-		b.take(queued.ID)
+		b.taken.Add(h.ID)
+		b.firstDue = cmp.Or(b.firstDue, r.KeyTime)
 		b.popped = append(b.popped, item)
-		if key := keyOf(queued); !b.Next.Behind(key) {
-			b.Next.Frontier = key
+		if key := keyOf(h.Key); b.Next.Behind(key) {
+			b.Next.Read = max(b.Next.Read, h.ID+1)
+		} else {
+			b.Next.Frontier, b.Next.Read = key, p.state.Position
 		}
 	}
 }
@@ -241,16 +241,16 @@ func (b *planner) overRate() bool {
 func (b *planner) advance() {
 	p, next := b.p, &b.Next
 	resetting := p.ClockBehind(b.now)
-	switch queued, ok := b.first(); {
+	switch h, ok := b.head(); {
 	case resetting: // read stands still, so that low can reach it
-	case ok && next.Behind(keyOf(queued)):
-		next.Read = queued.ID
-	default:
-		next.Read = p.Position
+	case !ok || !next.Behind(keyOf(h.Key)):
+		next.Read = p.state.Position
+	case h.present:
+		next.Read = max(next.Read, h.ID)
 	}
-	if b.requiredCancels == len(p.RequiredCancels) { // hold-low
-		next.Low = next.Read
-		if first, ok := p.Pending.First(); ok {
+	if !b.holdsLow { // hold-low
+		next.Low = min(next.Read, p.unread.lowLimit())
+		if first, ok := p.state.Pending.FirstNotIn(&b.taken); ok {
 			next.Low = min(next.Low, first)
 		}
 	}
@@ -258,5 +258,7 @@ func (b *planner) advance() {
 		// The frontier describes nothing now. Without it, new records are in order again.
 		next.Frontier, next.Lineage, b.rebuilds = offsets.NoFrontier, p.store.newLineage(), true
 	}
-	next.Pending, next.NextDue, next.Overdue = p.Pending.Len(), p.NextDue(), p.Overdue(b.now)
+	if next.Pending, next.NextDue, next.Overdue = p.state.Pending.Len()-b.taken.Len(), 0, 0; next.Pending > 0 {
+		next.NextDue, next.Overdue = p.NextDue(), min(p.overdue(b.now), next.Pending)
+	}
 }

@@ -15,7 +15,7 @@ import (
 // producer's codec, those of its headers that have one of the roles, and room for more.
 func (b *planner) derive(r *ParsedRecord, topic string, more int, roles ...header.Role) *kgo.Record {
 	record := b.newRecord(len(b.record.Headers) + more)
-	record.Topic, record.Partition, record.Timestamp = topic, b.p.Number, time.UnixMilli(b.now)
+	record.Topic, record.Partition, record.Timestamp = topic, b.p.state.Number, time.UnixMilli(b.now)
 	record.Key, record.Value = b.record.Key, b.record.Value
 	record.Attrs = kgo.NewRecordAttrs(kgo.RecordAttrsOpts{Codec: r.Codec})
 	for _, h := range b.record.Headers {
@@ -29,7 +29,7 @@ func (b *planner) derive(r *ParsedRecord, topic string, more int, roles ...heade
 func (b *planner) source(r *ParsedRecord) kgo.RecordHeader {
 	var buffer [288]byte
 	value := append(append(buffer[:0], b.p.topic.Name...), '/')
-	value = append(strconv.AppendInt(value, int64(b.p.Number), 10), '/')
+	value = append(strconv.AppendInt(value, int64(b.p.state.Number), 10), '/')
 	return kgo.RecordHeader{Key: header.NameSource, Value: b.keep(strconv.AppendInt(value, r.Source, 10))}
 }
 
@@ -68,32 +68,53 @@ func (b *planner) deadLetter(r *ParsedRecord, reason Reason, detail string) bool
 
 func (b *planner) copy(r *ParsedRecord, provenance Provenance, need Reason) *Rejection {
 	record := b.derive(r, b.p.topic.Name, 2, header.Own, header.Scheduling)
-	if r.Codec != kgo.CodecNone { // for parseCodecHeader
-		record.Headers = append(record.Headers, kgo.RecordHeader{Key: header.NameCopy, Value: b.keep([]byte{byte(r.Codec)})})
+	if o := r.original(); o != 0 {
+		record.Headers = append(record.Headers, kgo.RecordHeader{Key: header.NameCopy, Value: b.keep([]byte{byte(o)})})
 	}
-	return b.append(record, provenance, need, r.Offset)
+	if r.ID != nil && !r.Copied && !r.Stamped {
+		// The copy can outlast the arrival by which its original ranks.
+		provenance.Sent = b.p.state.Arrivals.covering(r.Offset).timestampOf(r.Sent)
+	}
+	rejection := b.append(record, provenance, need, r.Offset)
+	if rejection == nil {
+		b.firstKeyTime = min(b.firstKeyTime, provenance.KeyTime)
+	}
+	return rejection
 }
 
 // cancel appends a record that settles an offset and, unless id is nil,
 // supersedes that id's records below origin.
 func (b *planner) cancel(id []byte, origin, offset int64) bool {
 	record := b.newRecord(3)
-	record.Topic, record.Partition, record.Timestamp = b.p.topic.Name, b.p.Number, time.UnixMilli(b.now)
 	if id != nil {
 		// A reader drops one pair of quotes, so with a pair any id comes back whole.
 		quoted := slices.Concat([]byte{'"'}, id, []byte{'"'})
 		record.Headers = append(record.Headers, kgo.RecordHeader{Key: header.NameID, Value: quoted}, kgo.RecordHeader{Key: header.NameCancel, Value: []byte{}})
 	}
-	if b.append(record, Provenance{Replaces: offset, Origin: origin, KeyTime: voidTime}, Cancel, offset) != nil {
+	return b.appendVoid(record, Provenance{Replaces: offset, Origin: origin}, Cancel, offset)
+}
+
+// control appends a control record on the records up to an offset.
+func (b *planner) control(value []byte, about int64) bool {
+	record := b.newRecord(1)
+	record.Value = value
+	return b.appendVoid(record, Provenance{Replaces: NoOffset, Origin: NoOffset}, Control, about)
+}
+
+// appendVoid appends a copy that holds no record.
+func (b *planner) appendVoid(record *kgo.Record, provenance Provenance, need Reason, source int64) bool {
+	record.Topic, record.Partition, record.Timestamp = b.p.topic.Name, b.p.state.Number, time.UnixMilli(b.now)
+	provenance.KeyTime = voidTime
+	if b.append(record, provenance, need, source) != nil {
 		b.p.appendBackoff = backoffFor(b.now, rejectionBackoffMs)
 		return false
 	}
 	return true
 }
 
-func (b *planner) append(record *kgo.Record, provenance Provenance, need Reason, settles int64) *Rejection {
+func (b *planner) append(record *kgo.Record, provenance Provenance, need Reason, source int64) *Rejection {
 	var buffer [128]byte
-	value := b.keep(appendCopyHeader(buffer[:0], b.p.TopicID, b.p.Number, provenance))
+	value := b.keep(appendCopyHeader(buffer[:0], b.p.state.TopicID, b.p.state.Number, provenance))
 	record.Headers = append(record.Headers, kgo.RecordHeader{Key: header.NameCopy, Value: value})
-	return b.write(Write{Record: record, Reason: need, writeID: writeID{Append, settles, need == Cancel}})
+	return b.write(Write{Record: record, Reason: need, writeID: writeID{Append, source, provenance.KeyTime == voidTime}})
 }

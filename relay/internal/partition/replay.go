@@ -1,6 +1,7 @@
 package partition
 
 import (
+	"slices"
 	"time"
 
 	"github.com/twmb/franz-go/pkg/kgo"
@@ -10,38 +11,41 @@ import (
 
 // Replay works out which records of a topic are pending, as its owners would,
 // but keeps no payload and plans nothing. Begin and Read every partition of
-// interest; then, if HearFrom says so, Hear all the topic's partitions.
-type Replay struct{ topic *Topic }
+// interest; then, if ScanFrom says so, Scan all the topic's partitions.
+type Replay struct {
+	topic    *Topic
+	unranked []idEvent // that their arrivals may yet give an effect
+}
 
-// NewReplay returns a replay of a topic on a ledger that is used for no other.
-func (l *StateStore) NewReplay(name string, id [16]byte, policy Policy) Replay {
-	return Replay{l.NewTopic(name, id, 0, policy)}
+// NewReplay returns a replay of a topic on a store that is used for no other.
+func (s *StateStore) NewReplay(name string, id [16]byte, policy Policy) *Replay {
+	return &Replay{topic: s.NewTopic(name, id, 0, policy)}
 }
 
 // Begin takes up a partition, and returns the offset to read it from. The
-// epochs' ends in found may be NoOffset.
-func (r Replay) Begin(number int32, log LogState, now int64) (int64, error) {
+// epochs' ends in log may be NoOffset.
+func (r *Replay) Begin(number int32, log LogState, now int64) (int64, error) {
 	p := r.topic.Partition(number)
 	_, err := r.topic.Resume(p, log, now)
-	return p.Position, err
+	return p.state.Position, err
 }
 
 // Read takes a partition's next record, as [Partition.Ingest] does.
-func (r Replay) Read(record *kgo.Record, now int64) error {
+func (r *Replay) Read(record *kgo.Record, now int64) error {
 	r.topic.trackers[record.Partition].owner.admit(record, new(ParsedRecord), now)
-	l := r.topic.store
-	for l.Upkeep(now); l.Full() && l.Err() == nil; l.Upkeep(now) {
+	s := r.topic.store
+	for s.Upkeep(now); s.Full() && s.Err() == nil; s.Upkeep(now) {
 		time.Sleep(time.Millisecond)
 	}
-	return l.Err()
+	return s.Err()
 }
 
 // ScanFrom returns the timestamp from which the records of other partitions can
 // still supersede pending ones, if any can.
-func (r Replay) ScanFrom() (ms int64, needed bool) {
+func (r *Replay) ScanFrom() (ms int64, needed bool) {
 	from := int64(Never)
 	for _, p := range r.topic.owned {
-		if p.WithID.Len() > 0 {
+		if p.state.Pending.Len() > 0 {
 			from = min(from, p.scanFrom())
 		}
 	}
@@ -49,12 +53,36 @@ func (r Replay) ScanFrom() (ms int64, needed bool) {
 }
 
 // Scan lets a record of any partition supersede those of its id in the others.
-func (r Replay) Scan(record *kgo.Record) error {
-	if w, ok := r.topic.eventOf(record); ok {
-		r.topic.eachSuperseded(&w, func(p *Partition, h holder) { p.settle(h.offset) })
+func (r *Replay) Scan(record *kgo.Record) error {
+	parsed := Parse(r.topic.ID, record)
+	if a, ok := parseArrival(record, &parsed); ok {
+		r.unranked = slices.DeleteFunc(r.unranked, func(event idEvent) bool {
+			covered := event.partition == record.Partition && a.First <= event.offset && event.offset <= a.Last
+			if covered {
+				event.arrival = &a
+				r.apply(event)
+			}
+			return covered
+		})
+	} else if event, ok := r.topic.eventOf(record, &parsed); ok && r.apply(event) && !event.stamped && len(r.unranked) < maxIDEvents {
+		r.unranked = append(r.unranked, event)
 	}
 	return r.topic.store.Err()
 }
 
+// apply reports whether the event leaves a record of its id pending in another partition.
+func (r *Replay) apply(event idEvent) (left bool) {
+	for _, h := range r.topic.store.holders(event.key) {
+		if p := r.topic.store.byIndexID[h.indexID]; event.supersedes(h, p) {
+			p.settle(h.offset)
+		} else {
+			left = left || p.state.Number != event.partition && p.state.Pending.Has(h.offset)
+		}
+	}
+	return left
+}
+
 // Pending returns the pending offsets of a partition that was begun.
-func (r Replay) Pending(number int32) *offsets.Set { return r.topic.trackers[number].owner.Pending }
+func (r *Replay) Pending(number int32) *offsets.Set {
+	return r.topic.trackers[number].owner.state.Pending
+}

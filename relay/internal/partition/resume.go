@@ -2,10 +2,8 @@ package partition
 
 import (
 	"errors"
-	"slices"
 
 	"example.com/kdelay/offsets"
-	"example.com/kdelay/wheel"
 )
 
 // LogState is what Kafka holds of a partition. The commit must be stable, and be
@@ -15,7 +13,7 @@ type LogState struct {
 	Metadata  string
 	Start     int64
 	End       int64 // the high watermark
-	// Where the leader epochs of the commit and of [Partition.Epoch] end in the
+	// Where the leader epochs of the commit and of [Partition.Position] end in the
 	// log as it is now, or NoOffset if that is not known.
 	CommitEpochEnd, OwnEpochEnd int64
 }
@@ -29,8 +27,8 @@ type Resumption struct {
 	TruncatedAt int64
 	// Lost counts offsets that Kafka dropped and that the store does not cover.
 	Lost int64
-	// Committed is the batch that was in doubt, if it turns out to have committed.
-	Committed *Batch
+	// Committed means that the batch whose outcome was unknown did commit.
+	Committed bool
 }
 
 // Resume makes the caller the partition's owner, which then reads on from
@@ -44,8 +42,8 @@ func (t *Topic) Resume(p *Partition, log LogState, now int64) (Resumption, error
 		return how, err
 	}
 	if b := p.unknown; b != nil && b.Next == checkpoint {
-		b.applyLate()
-		how.Committed = b
+		b.apply()
+		how.Committed = true
 	}
 	p.unknown = nil
 
@@ -58,7 +56,7 @@ func (t *Topic) Resume(p *Partition, log LogState, now int64) (Resumption, error
 	if epochEnd != NoOffset && epochEnd < checkpoint.Read {
 		cut = min(cut, epochEnd)
 	}
-	how.Warm = p.adopt(checkpoint, log, cut, now)
+	how.Warm = p.adopt(checkpoint, log, cut)
 	if !how.Warm {
 		if written := max(checkpoint.Read, checkpoint.Wrote); cut < written {
 			how.TruncatedAt, how.Lost = cut, written-cut
@@ -70,22 +68,31 @@ func (t *Topic) Resume(p *Partition, log LogState, now int64) (Resumption, error
 	if how.StoodIn {
 		// Other owners may have gone on from this checkpoint, with appends anywhere
 		// and with stores that must not take what follows here for their future.
-		p.Checkpoint.Lineage, p.Checkpoint.Wrote, p.RescuedTo = p.store.newLineage(), log.End, log.End
+		p.state.Checkpoint.Lineage, p.state.Checkpoint.Wrote, p.state.RescuedTo = p.store.newLineage(), log.End, log.End
 	}
 	if p.Rescuing() {
-		how.TruncatedAt = p.Truncated
-	} else if p.Position < log.Start {
-		how.Lost += log.Start - p.Position
-		p.Position, p.Epoch = log.Start, -1
+		how.TruncatedAt = p.state.Truncated
+		gone := p.state.Evicted.Offsets.RemoveFrom(p.state.Truncated)
+		how.Lost += gone.Len()
+		p.settleAll(gone)
+	} else if p.state.Position < log.Start {
+		how.Lost += log.Start - p.state.Position
+		p.state.Position, p.state.Epoch = log.Start, -1
 	}
 
-	*p = Partition{store: p.store, wheel: p.wheel, state: p.state, topic: t, uncommitted: uncommitted, logStart: log.Start, lastLow: p.Checkpoint.Low}
+	c := &p.state.Checkpoint
+	*p = Partition{
+		store: p.store, wheel: p.wheel, state: p.state, topic: t,
+		uncommitted: uncommitted, readyAt: max(c.Read, c.Wrote), resumed: logEnd{log.End, now},
+	}
+	how.Lost += p.LogStartsAt(log.Start)
 	t.own(p)
 	p.store.wheels.Changed()
 	return how, nil
 }
 
-// Revoke ends the caller's ownership, until the next [Topic.Resume].
+// Revoke ends the caller's ownership, until the next [Topic.Resume]. No batch may
+// be in flight.
 func (p *Partition) Revoke() {
 	if p.topic != nil {
 		p.topic.disown(p)
@@ -98,7 +105,7 @@ func (p *Partition) Owned() bool { return p.topic != nil }
 
 // Rescuing reports that Kafka has cut the log short of Position. Nothing may be
 // ingested while the records that it lost are being written again.
-func (p *Partition) Rescuing() bool { return p.Truncated != NoOffset }
+func (p *Partition) Rescuing() bool { return p.state.Truncated != NoOffset }
 
 // CommitKind says what a group's commit is to a partition.
 type CommitKind uint8
@@ -128,16 +135,16 @@ func CheckpointOf(topicID [16]byte, log LogState) (offsets.Checkpoint, CommitKin
 
 // checkpointIn returns the checkpoint to go on from, and whether Kafka lacks it.
 func (p *Partition) checkpointIn(log LogState, how *Resumption) (offsets.Checkpoint, bool, error) {
-	if how.StoodIn = log.Committed == NoOffset && p.Checkpoint.Sequence > 0; how.StoodIn {
-		return p.Checkpoint, true, nil
+	if how.StoodIn = log.Committed == NoOffset && p.state.Checkpoint.Sequence > 0; how.StoodIn {
+		return p.state.Checkpoint, true, nil
 	}
-	checkpoint, kind, err := CheckpointOf(p.TopicID, log)
+	checkpoint, kind, err := CheckpointOf(p.state.TopicID, log)
 	if kind == RelayCommit {
 		return checkpoint, false, err
 	}
 	how.Reset, checkpoint.Lineage = kind == ResetCommit, p.store.newLineage()
 	if p.hasOnlyRead(checkpoint.Low, log) {
-		p.Checkpoint = checkpoint
+		p.state.Checkpoint = checkpoint
 	}
 	return checkpoint, true, nil
 }
@@ -146,14 +153,14 @@ func (p *Partition) checkpointIn(log LogState, how *Resumption) (offsets.Checkpo
 // has settled nothing. That is how any lineage begins, so a first reading of a
 // long backlog outlives a crash.
 func (p *Partition) hasOnlyRead(low int64, log LogState) bool {
-	untouched := p.Checkpoint == offsets.Begin(p.TopicID, p.Checkpoint.Lineage, low, p.Checkpoint.Wrote)
-	return untouched && !p.Rescuing() && p.Position <= min(log.End, log.OwnEpochEnd)
+	untouched := p.state.Checkpoint == offsets.Begin(p.state.TopicID, p.state.Checkpoint.Lineage, low, p.state.Checkpoint.Wrote)
+	return untouched && !p.Rescuing() && p.state.Position <= min(log.End, log.OwnEpochEnd)
 }
 
 // adopt brings the store up to a checkpoint, and reports whether it could. What
 // the checkpoint says of offsets from cut on no longer holds.
-func (p *Partition) adopt(checkpoint offsets.Checkpoint, log LogState, cut, now int64) bool {
-	if !checkpoint.Follows(p.Checkpoint) {
+func (p *Partition) adopt(checkpoint offsets.Checkpoint, log LogState, cut int64) bool {
+	if !checkpoint.Follows(p.state.Checkpoint) {
 		return false
 	}
 	ownCut := log.End
@@ -161,56 +168,17 @@ func (p *Partition) adopt(checkpoint offsets.Checkpoint, log LogState, cut, now 
 		ownCut = min(ownCut, log.OwnEpochEnd)
 	}
 	if p.Rescuing() {
-		ownCut = min(ownCut, p.Truncated)
+		ownCut = min(ownCut, p.state.Truncated)
 	}
-	if ownCut < p.Position {
+	if ownCut < p.state.Position {
 		if checkpoint.Read > ownCut && cut >= checkpoint.Read {
 			return false // another owner has since read what now stands there
 		}
-		p.Truncated = min(ownCut, cut)
+		p.state.Truncated = min(ownCut, cut)
 	} else if cut < max(checkpoint.Read, checkpoint.Wrote) {
 		return false
 	}
 
-	if checkpoint.Low > p.Position {
-		p.Position, p.Epoch = checkpoint.Low, -1
-	}
-	before := p.Pending.Len()
-	p.Pending.RemoveBelow(checkpoint.Low)
-	p.WithID.RemoveBelow(checkpoint.Low)
-	if before > 0 {
-		p.wheel.Discard(p.wheel.Bytes() / before * (before - p.Pending.Len()))
-	}
-	p.RequiredCancels = slices.DeleteFunc(p.RequiredCancels, func(o requiredCancel) bool { return o.Offset < checkpoint.Low })
-	frontierMoved := checkpoint.Frontier != p.Checkpoint.Frontier
-	p.Checkpoint = checkpoint
-	return p.dropSettled(frontierMoved, now)
-}
-
-// dropSettled walks the wheel up to the frontier. Records there that were not
-// read when it passed are still pending, and are filed as behind it. It gives up
-// if those do not fit in memory.
-func (p *Partition) dropSettled(frontierMoved bool, now int64) bool {
-	const mostBytes = 16 << 20
-	var behind []wheel.Item
-	for bytes := 0; ; {
-		queued, ok := p.wheel.First()
-		unread := queued.ID >= p.Checkpoint.Read
-		if !ok || !p.Checkpoint.Behind(keyOf(queued)) || unread && !frontierMoved {
-			break
-		}
-		item, ok := p.wheel.Pop()
-		if !ok || !unread {
-			p.settle(queued.ID)
-			continue
-		}
-		if bytes += len(item.Payload); bytes > mostBytes {
-			return false
-		}
-		behind = append(behind, wheel.Item{Key: p.wheelKey(keyOf(queued)), Payload: slices.Clone(item.Payload)})
-	}
-	for _, item := range behind {
-		p.wheel.Add(item, now)
-	}
+	p.follow(checkpoint)
 	return true
 }

@@ -13,7 +13,7 @@ import (
 // WriteValidator knows the topics that a delay topic's records are written to.
 type WriteValidator interface {
 	// Validate returns nil if Kafka should take a record. That comes with the delay
-	// partition's number, and unless it is a dead letter with its topic; Admit
+	// partition's number, and unless it is a dead letter with its topic; Validate
 	// sets both to where it must go.
 	Validate(kind Kind, record *kgo.Record) *Rejection
 }
@@ -21,9 +21,9 @@ type WriteValidator interface {
 // RejectReason is a class of [Rejection].
 type RejectReason uint8
 
-// The obstacles, by what becomes of the record.
+// The reasons, by what becomes of the record.
 const (
-	Unconfirmed RejectReason = iota // it waits in place while the outlet finds out
+	Unconfirmed RejectReason = iota // it waits in place while the catalog is refreshed
 	Offline                         // it waits for as long as it takes
 	Unavailable                     // it waits for Policy.RetryForMs
 	Denied                          // it is dead-lettered as target-denied
@@ -34,20 +34,20 @@ const (
 type Rejection struct {
 	Reason  RejectReason
 	SinceMs int64
-	// AgeMs is how long ago the outlet last saw the obstacle for itself.
+	// AgeMs is how long ago the catalog last confirmed the reason.
 	AgeMs int64
 	// Detail is a sentence with the cause and the cure.
 	Detail string
 }
 
 // route adds the writes that settle the record at hand, and reports whether it
-// could. If not it adds none. A copy names replaces as the offset that it settles.
-func (b *planner) route(r *ParsedRecord, replaces int64) bool {
+// could. If not it adds none.
+func (b *planner) route(r *ParsedRecord) bool {
 	switch {
 	case r.Err != nil:
 		return b.deadLetter(r, BadHeader, r.Err.Error())
 	case r.KeyTime == offsets.Timeless:
-		return b.giveTime(r, replaces)
+		return b.giveTime(r)
 	}
 	deadline, expires := r.Expires.Deadline(r.Due)
 	if expires && b.now > deadline {
@@ -89,7 +89,7 @@ func (b *planner) awaitTarget(r *ParsedRecord, rejection *Rejection) bool {
 		giveUpAt = since + t.RetryForMs
 	}
 	switch {
-	case b.now-rejection.AgeMs >= giveUpAt: // only a look after that time shows that the wait was in vain
+	case b.now-rejection.AgeMs >= giveUpAt: // only a refresh after that time shows that the wait was in vain
 		waited := time.Duration(t.RetryForMs) * time.Millisecond
 		return b.giveUp(r, TargetUnavailable, fmt.Sprintf("after %s of waiting, %s, then run kdelay redrive", waited, rejection.Detail))
 	case !t.StepAside:
@@ -101,27 +101,34 @@ func (b *planner) awaitTarget(r *ParsedRecord, rejection *Rejection) bool {
 	return b.copyOrReject(r, retry, Retry, len(b.Writes))
 }
 
-// giveTime writes a record that has no time of its own again with one.
-func (b *planner) giveTime(r *ParsedRecord, replaces int64) bool {
-	t := b.p.topic
-	from := r.Sent
-	if !stamped(&b.record) && !t.ProducerTimestamps {
+// timeFor works out the due time of a record that has none of its own, if it can.
+func (b *planner) timeFor(r *ParsedRecord) (due int64, ok bool) {
+	if r.KeyTime != offsets.Timeless {
+		return 0, false
+	}
+	t, from := b.p.topic, r.Sent
+	if !r.Stamped && !t.ProducerTimestamps {
 		from = b.now // its producer may have inherited that timestamp
 	}
-	timed := r.Provenance
-	timed.Replaces = replaces
 	switch first, repeats := r.Repeat.Next(from, from); {
 	case r.Timing == header.Relative:
-		timed.setDue(from + r.AfterMs)
+		return from + r.AfterMs, true
 	case repeats:
-		timed.setDue(first)
-	case t.HasDefaultDelay:
-		timed.setDue(from + t.DefaultDelayMs)
-	default:
-		return b.deadLetter(r, NoTime, fmt.Sprintf("the record does not say when it is due; give it a %s, %s or %s header, or run the relay with --default-delay %s=DELAY",
-			header.NameDeliverAt, header.NameDeliverAfter, header.NameLevel, t.Name))
+		return first, true
 	}
-	b.timedFrom = min(b.timedFrom, timed.Due)
+	return from + t.DefaultDelayMs, t.HasDefaultDelay
+}
+
+// giveTime writes a record that has no time of its own again with one.
+func (b *planner) giveTime(r *ParsedRecord) bool {
+	due, ok := b.timeFor(r)
+	if !ok {
+		return b.deadLetter(r, NoTime, fmt.Sprintf("the record does not say when it is due; give it a %s, %s or %s header, or run the relay with --default-delay %s=DELAY",
+			header.NameDeliverAt, header.NameDeliverAfter, header.NameLevel, b.p.topic.Name))
+	}
+	timed := r.Provenance
+	timed.Replaces = r.Offset
+	timed.setDue(due)
 	return b.copyOrReject(r, timed, Time, len(b.Writes))
 }
 
@@ -166,11 +173,12 @@ func (b *planner) copyOrReject(r *ParsedRecord, provenance Provenance, need Reas
 // write adds a write unless it is refused.
 func (b *planner) write(w Write) *Rejection {
 	p := b.p
-	if detail, rejected := p.rejections[w.writeID]; rejected {
-		if w.Kind == DeadLetter || w.Reason == Cancel {
-			delete(p.rejections, w.writeID) // there is no way round, so it is tried again
+	if refused, ok := p.refusals[w.writeID]; ok {
+		// A dead letter or a cancel has no alternative, so it is tried again now and then.
+		if w.Kind != DeadLetter && !w.void || refused.backoff.covers(b.now) {
+			return &Rejection{Reason: Invalid, Detail: refused.detail}
 		}
-		return &Rejection{Reason: Invalid, Detail: detail}
+		delete(p.refusals, w.writeID)
 	}
 	if rejection := b.validator.Validate(w.Kind, w.Record); rejection != nil {
 		return rejection

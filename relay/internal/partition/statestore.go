@@ -11,13 +11,16 @@ import (
 
 // StateStore holds the partitions that share a store, owned or not.
 type StateStore struct {
-	wheels     *wheel.Store
-	group      string
-	newLineage func() uint64
+	wheels      *wheel.Store
+	group       string
+	marginBytes int64 // what small partitions may hold, though the disk has no room
+	newLineage  func() uint64
+
+	largestRoom int64 // that a partition has had, on a disk that was short of it
 
 	partitions []*Partition
-	byWheel    map[uint64]*Partition
-	ticks      uint64 // orders asks, answers and what is heard
+	byIndexID  map[uint64]*Partition
+	ticks      uint64 // orders requests, end offsets and id events
 
 	scratch []byte
 	found   []holder
@@ -31,90 +34,115 @@ type savedStore struct {
 	Partitions []state
 }
 
-const savedVersion = 2
+const savedVersion = 3
 
-// Open returns the ledger that a backend holds for a consumer group. newLineage
+// Open returns the store that a backend holds for a consumer group. newLineage
 // returns random numbers. After an error the backend should be emptied.
 func Open(backend wheel.Backend, limits wheel.Limits, group string, newLineage func() uint64) (*StateStore, error) {
 	wheels, data, err := wheel.Open(backend, limits)
 	if err != nil {
 		return nil, err
 	}
-	l := &StateStore{wheels: wheels, group: group, newLineage: newLineage, byWheel: map[uint64]*Partition{}}
+	s := &StateStore{wheels: wheels, group: group, newLineage: newLineage, byIndexID: map[uint64]*Partition{}, marginBytes: int64(limits.BacklogBytes / 4)}
 	if data == nil {
-		return l, nil
+		return s, nil
 	}
 	var saved savedStore
 	if err := gob.NewDecoder(bytes.NewReader(data)).Decode(&saved); err != nil || saved.Version != savedVersion {
 		return nil, fmt.Errorf("%w: another release wrote it", wheel.ErrDamaged)
 	}
 	for _, state := range saved.Partitions {
-		p := &Partition{store: l, state: state}
+		p := &Partition{store: s, state: state}
 		p.wheel = wheels.Wheel(state.WheelID, p.isLive)
-		l.partitions = append(l.partitions, p)
-		l.byWheel[state.WheelID] = p
+		s.partitions = append(s.partitions, p)
+		s.byIndexID[state.IndexID] = p
 	}
 	// Another group's checkpoints must never stand in for this one's.
-	l.Forget(func(*Partition) bool { return saved.Group != group })
-	return l, nil
+	s.Forget(func(*Partition) bool { return saved.Group != group })
+	return s, nil
 }
 
-// Err returns the store's failure. The ledger is of no more use after one.
-func (l *StateStore) Err() error { return l.wheels.Err() }
+// Err returns the store's failure. It is of no more use after one.
+func (s *StateStore) Err() error { return s.wheels.Err() }
 
 // Full reports that the disk is behind, so that ingesting should wait.
-func (l *StateStore) Full() bool { return l.wheels.Full() }
+func (s *StateStore) Full() bool { return s.wheels.Full() }
 
 // AwaitsDisk reports that [StateStore.Upkeep] has stopped only until the disk catches up.
-func (l *StateStore) AwaitsDisk() bool { return l.wheels.AwaitsDisk() }
+func (s *StateStore) AwaitsDisk() bool { return s.wheels.AwaitsDisk() }
 
 // Pressed reports that [StateStore.Upkeep] should not be put off.
-func (l *StateStore) Pressed() bool { return l.wheels.Pressed() }
+func (s *StateStore) Pressed() bool { return s.wheels.Pressed() }
 
 // Upkeep does a small step of the store's own work, and reports whether there
 // is more. Call it at least every second.
-func (l *StateStore) Upkeep(now int64) bool {
-	if l.wheels.WantsSave(now) {
-		if l.wheels.PrepareSave(now) {
+func (s *StateStore) Upkeep(now int64) bool {
+	if s.wheels.WantsSave(now) {
+		if s.wheels.PrepareSave(now) {
 			return true
 		}
-		l.Save(now)
+		s.Save(now)
 	}
-	return l.wheels.Upkeep(now)
+	return s.wheels.Upkeep(now)
 }
 
 // Saving reports whether the last save is still on its way to the disk.
-func (l *StateStore) Saving() bool { return l.wheels.Saving() }
+func (s *StateStore) Saving() bool { return s.wheels.Saving() }
 
-// Save starts to record the ledger as it is now, unless it is [StateStore.Saving].
-func (l *StateStore) Save(now int64) {
-	if l.Saving() {
+// Save starts to record the store as it is now, unless it is [StateStore.Saving].
+func (s *StateStore) Save(now int64) {
+	if s.Saving() {
 		return
 	}
-	l.tidyIndex()
-	saved := savedStore{Version: savedVersion, Group: l.group}
-	for _, p := range l.partitions {
+	s.tidyIndex()
+	saved := savedStore{Version: savedVersion, Group: s.group}
+	for _, p := range s.partitions {
+		if p.inFlight != nil {
+			p.inFlight.unpop() // the save must hold all that its checkpoint leaves pending
+		}
 		saved.Partitions = append(saved.Partitions, p.state)
 	}
 	var data bytes.Buffer
 	if err := gob.NewEncoder(&data).Encode(saved); err != nil {
 		panic(err) // the types are fixed, and a buffer takes any write
 	}
-	l.wheels.Save(data.Bytes(), now)
+	s.wheels.Save(data.Bytes(), now)
 }
 
 // Forget drops the partitions that are not owned and that unwanted picks.
-func (l *StateStore) Forget(unwanted func(*Partition) bool) {
-	l.partitions = slices.DeleteFunc(l.partitions, func(p *Partition) bool {
+func (s *StateStore) Forget(unwanted func(*Partition) bool) {
+	s.partitions = slices.DeleteFunc(s.partitions, func(p *Partition) bool {
 		if p.topic != nil || !unwanted(p) {
 			return false
 		}
-		p.dropWheel()
+		p.drop()
 		return true
 	})
 }
 
-func (l *StateStore) tick() uint64 {
-	l.ticks++
-	return l.ticks
+// ShortOfRoom reports that the disk should hold nothing that is not needed.
+func (s *StateStore) ShortOfRoom() bool {
+	return s.wheels.Room() < min(s.bytes(), maxReserve) || s.evicting() > 0
+}
+
+func (s *StateStore) bytes() (total int64) {
+	for _, p := range s.partitions {
+		total += p.wheel.Bytes()
+	}
+	return total
+}
+
+// evicting returns how many partitions have evicted records.
+func (s *StateStore) evicting() (count int64) {
+	for _, p := range s.partitions {
+		if p.Owned() && p.state.Evicted.Offsets.Len() > 0 {
+			count++
+		}
+	}
+	return count
+}
+
+func (s *StateStore) tick() uint64 {
+	s.ticks++
+	return s.ticks
 }

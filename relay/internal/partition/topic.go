@@ -25,7 +25,7 @@ type Policy struct {
 }
 
 // Topic is the partitions of one delay topic that the caller owns, and what
-// they have heard of the others.
+// their id scan has found in the others.
 type Topic struct {
 	Name string
 	ID   [16]byte
@@ -42,7 +42,7 @@ type Topic struct {
 
 	now         int64 // as of the last Advance
 	voidThrough uint64
-	carryCheck  backoff
+	turn        int
 }
 
 // Superseded counts records by what settled them.
@@ -57,8 +57,8 @@ func (s *Superseded) count(byCancel bool) {
 }
 
 // NewTopic returns a topic of which nothing is owned yet.
-func (l *StateStore) NewTopic(name string, id [16]byte, partitions int32, policy Policy) *Topic {
-	return &Topic{Name: name, ID: id, Policy: policy, store: l, trackers: make([]tracker, partitions+1)}
+func (s *StateStore) NewTopic(name string, id [16]byte, partitions int32, policy Policy) *Topic {
+	return &Topic{Name: name, ID: id, Policy: policy, store: s, trackers: make([]tracker, partitions+1)}
 }
 
 // Partitions returns how many partitions the topic is known to have.
@@ -72,46 +72,62 @@ func (t *Topic) Grow(partitions int32) {
 	}
 }
 
-// Partition returns what the ledger has of a partition, which may be nothing
+// Partition returns what the store has of a partition, which may be nothing
 // yet. It is of no use until it is resumed.
 func (t *Topic) Partition(number int32) *Partition {
-	l := t.store
-	if at := slices.IndexFunc(l.partitions, func(p *Partition) bool { return p.TopicID == t.ID && p.Number == number }); at >= 0 {
-		return l.partitions[at]
+	s := t.store
+	if at := slices.IndexFunc(s.partitions, func(p *Partition) bool { return p.state.TopicID == t.ID && p.state.Number == number }); at >= 0 {
+		return s.partitions[at]
 	}
-	p := &Partition{store: l, state: state{TopicID: t.ID, Number: number}}
+	p := &Partition{store: s, state: state{TopicID: t.ID, Number: number}}
 	p.reset(offsets.Checkpoint{Frontier: offsets.NoFrontier})
-	l.partitions = append(l.partitions, p)
+	s.partitions = append(s.partitions, p)
 	return p
 }
 
 func (t *Topic) own(p *Partition) {
-	t.Grow(p.Number + 1)
+	t.Grow(p.state.Number + 1)
 	t.owned = append(t.owned, p)
-	t.trackers[p.Number] = tracker{owner: p}
-	// The newcomer has missed all that was heard so far.
+	t.trackers[p.state.Number].owner = p
+	// The newcomer has missed all that was scanned so far.
 	t.StopScan()
 }
 
 func (t *Topic) disown(p *Partition) {
 	t.owned = slices.DeleteFunc(t.owned, func(other *Partition) bool { return other == p })
-	t.trackers[p.Number].owner = nil
+	t.trackers[p.state.Number].owner = nil
 }
 
-// Advance does what follows from the time and from what was read, heard and
-// answered. It reports whether there is more to do at once.
-func (t *Topic) Advance(now int64) bool {
-	if now < t.now {
+// Advance does a bounded step of what follows from the time, and from what was
+// read, scanned and answered. It reports whether there is more to do at once.
+func (t *Topic) Advance(now int64) (more bool) {
+	if t.ClockSteppedBack(now) {
 		t.forgetEndOffsets()
 	}
 	t.now = now
-	if !t.carryCheck.covers(now) {
-		const everyMs = 100
-		t.carryCheck = backoffFor(now, everyMs)
-		for _, p := range t.owned {
+	// One partition a step may clear the front of its wheel, each in turn.
+	t.turn++
+	for i := range t.owned {
+		p := t.owned[(t.turn+i)%len(t.owned)]
+		more = more || p.clearFront(now)
+		if p.inFlight == nil {
 			p.considerCarrying(now)
+			p.considerReload(now)
 		}
 	}
 	t.considerScan(now)
-	return t.applyEvents()
+	return t.applyEvents(now) || more
+}
+
+// ClockSteppedBack reports that [Topic.Advance] must come before any other use.
+func (t *Topic) ClockSteppedBack(now int64) bool { return now < t.now }
+
+// clearFront drops some settled records from the front of the wheel, and reports
+// whether that took a whole step.
+func (p *Partition) clearFront(now int64) bool {
+	if p.state.Sweep != swept {
+		p.sweepSome(now)
+		return true
+	}
+	return !p.wheel.Trim(trimBytes)
 }

@@ -1,0 +1,173 @@
+package engine
+
+import (
+	"errors"
+	"fmt"
+	"time"
+
+	"github.com/twmb/franz-go/pkg/kerr"
+
+	"example.com/kdelay/offsets"
+	"example.com/kdelay/relay/connect"
+	"example.com/kdelay/relay/internal/catalog"
+	"example.com/kdelay/relay/internal/kafka"
+	"example.com/kdelay/relay/internal/partition"
+)
+
+// claim is an assigned partition. Unless it is active, it waits to be resumed from
+// what Kafka holds. That one path serves a new assignment, an unknown outcome,
+// retention and truncation alike.
+type claim struct {
+	*partition.Partition
+	topic *topic
+	tp    catalog.TopicPartition
+
+	active, dropped bool
+	inFlight        bool
+	lookUp          *LookUp // the one under way
+	resumeAt        time.Duration
+	failing         spell // to resume
+	caughtUp        bool
+	highWatermark   int64
+
+	ingest, reload *kafka.Subscription
+	reloadSession  uint64
+	reloadAt       time.Duration
+	evicting       spell
+
+	slowTopic string // the last that was slow to take its writes, if that may still be so
+	slowAt    time.Duration
+	servedAt  time.Duration // when it was last in a transaction
+	bisection bisection
+	unknown   *counters // of its last batch, if the outcome of that is unknown
+
+	forecast forecast
+}
+
+// spell is how long something has been so.
+type spell struct {
+	began time.Duration
+	on    bool
+}
+
+// lasted notes that it is so now, and returns for how long.
+func (s *spell) lasted(now Time) time.Duration {
+	if !s.on {
+		*s = spell{now.Uptime, true}
+	}
+	return now.Uptime - s.began
+}
+
+// suspend stops a claim, to be resumed after a pause if it is still assigned. With
+// a batch in flight, the partition is revoked when that ends.
+func (e *Engine) suspend(c *claim, pause time.Duration) {
+	e.unsubscribe(&c.ingest)
+	e.unsubscribe(&c.reload)
+	if c.active && !c.inFlight {
+		c.Revoke()
+	}
+	c.active, c.lookUp, c.reloadSession, c.resumeAt = false, nil, 0, e.now.Uptime+pause
+	e.wakeBy(c.resumeAt)
+}
+
+// lookUpClaims asks for what the waiting claims need to resume. Each leader has its
+// own request, so one that is down holds up only its own partitions.
+func (e *Engine) lookUpClaims() {
+	var waiting byLeader[*claim]
+	for _, t := range e.topics {
+		for _, c := range t.claims {
+			// An earlier transaction could still commit after the answer.
+			if c.active || e.scheduler.inFlight[c.tp] {
+				continue
+			}
+			switch leader := e.catalog.Leader(c.tp); {
+			case c.lookUp != nil && c.lookUp.Leader == leader:
+			case e.now.Uptime < c.resumeAt:
+				e.wakeBy(c.resumeAt)
+			case leader == catalog.NoLeader:
+				e.resumeFailed(c, kerr.LeaderNotAvailable)
+			default:
+				waiting.add(leader, c)
+			}
+		}
+	}
+	for _, group := range waiting {
+		request := &LookUp{Leader: group.leader, Queries: map[catalog.TopicPartition]kafka.LogQuery{}, claims: group.values}
+		for _, c := range group.values {
+			_, epoch := c.Position()
+			c.lookUp, request.Queries[c.tp] = request, kafka.LogQuery{TopicID: c.topic.ID, Epoch: epoch}
+		}
+		e.send(request)
+	}
+}
+
+func (e *Engine) lookedUp(event *LookedUp) {
+	for _, c := range event.Request.claims {
+		if c.lookUp != event.Request {
+			continue
+		}
+		if result := event.Results[c.tp]; result.Err != nil {
+			e.resumeFailed(c, result.Err)
+		} else {
+			e.resume(c, result.LogState)
+		}
+	}
+}
+
+func (e *Engine) resumeFailed(c *claim, err error) {
+	failing := c.failing.lasted(e.now)
+	// A dead relay's open transaction must time out first.
+	if failing > e.settings.TransactionTimeout+5*time.Second {
+		e.raise(ProblemKafka, c.tp.Topic, "resume", 6*time.Second, fmt.Sprintf("partition %d of %s cannot be taken up: %s", c.tp.Partition, c.tp.Topic, connect.Describe(err)))
+	}
+	if !errors.Is(err, kerr.UnstableOffsetCommit) {
+		e.refreshCatalog()
+	}
+	e.suspend(c, min(failing/2+10*time.Millisecond, 250*time.Millisecond))
+}
+
+func (e *Engine) resume(c *claim, log partition.LogState) {
+	how, err := c.topic.Resume(c.Partition, log, e.nowMs)
+	if c.failing, c.lookUp = (spell{}), nil; err != nil {
+		cure := "reset that partition's offset, which delivers again all that lies after it"
+		if errors.Is(err, offsets.ErrNewerFormat) {
+			cure = "run the release that wrote it, or a later one"
+		}
+		e.raise(ProblemCheckpoint, c.tp.Topic, fmt.Sprint(c.tp.Partition), 6*time.Second, fmt.Sprintf("partition %d of %s is left alone, as %v; %s", c.tp.Partition, c.tp.Topic, err, cure))
+		e.suspend(c, 2*time.Second)
+		return
+	}
+	e.noteResumption(c, how)
+	c.active, c.highWatermark, c.caughtUp, c.unknown = true, log.End, false, nil
+	if !c.Rescuing() {
+		e.startIngest(c)
+	}
+}
+
+func (e *Engine) noteResumption(c *claim, how partition.Resumption) {
+	log := e.log.With("topic", c.tp.Topic, "partition", c.tp.Partition)
+	from, _ := c.Position()
+	log.Debug("resumed", "warm", how.Warm, "from", from, "committed", c.Checkpoint().Low)
+	if how.Committed && c.unknown != nil {
+		c.topic.counters.add(c.unknown)
+	}
+	if how.Reset {
+		log.Info("the group's offset was reset, so every record from there on is pending", "offset", c.Checkpoint().Low)
+	}
+	if how.StoodIn {
+		log.Warn("the group has no commit, so the store's checkpoint stands in; if that is stale, some records are delivered again")
+	}
+	if how.TruncatedAt != partition.NoOffset {
+		log.Warn("Kafka has truncated the partition; pending records that the store holds are written again", "offset", how.TruncatedAt)
+	}
+	e.noteLost(c, how.Lost)
+}
+
+func (e *Engine) noteLost(c *claim, lost int64) {
+	if lost > 0 {
+		c.topic.counters.lostOffsets += lost
+		e.raise(ProblemRetention, c.tp.Topic, "lost", 10*time.Minute, fmt.Sprintf(
+			"Kafka dropped %d offsets of partition %d of %s before the relay could read them, and any pending records among them are lost; raise the topic's retention, and keep unclean leader election off",
+			lost, c.tp.Partition, c.tp.Topic))
+	}
+}

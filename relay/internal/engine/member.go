@@ -1,0 +1,99 @@
+package engine
+
+import (
+	"slices"
+	"time"
+
+	"example.com/kdelay/relay/connect"
+	"example.com/kdelay/relay/internal/catalog"
+	"example.com/kdelay/relay/internal/kafka"
+)
+
+// member is the relay's place in the group.
+type member struct {
+	state      memberState
+	membership *JoinGroup // events of any other are stale
+	generation kafka.Generation
+	assigned   map[catalog.TopicPartition]bool
+	revoking   []*Revoking // that wait for transactions in flight
+}
+
+type memberState uint8
+
+const (
+	// unannounced is the state at the start. The group may still count the last
+	// process on this data directory as a member.
+	unannounced memberState = iota
+	outside
+	joining
+	joined
+)
+
+// tendMembership keeps the relay in the group only while it has a store that works,
+// so that its partitions never wait for it while another relay could serve them.
+func (e *Engine) tendMembership() {
+	switch m := &e.member; {
+	case e.store.open != nil && m.state <= outside:
+		m.state, m.membership = joining, &JoinGroup{}
+		e.send(m.membership)
+	case e.storeIsBroken() && m.state != outside:
+		e.forgetMembership()
+		e.send(&LeaveGroup{})
+	}
+	e.member.revoking = slices.DeleteFunc(e.member.revoking, func(r *Revoking) bool {
+		waits := r.Lost && len(e.scheduler.inFlight) > 0 || slices.ContainsFunc(r.Partitions, func(tp catalog.TopicPartition) bool { return e.scheduler.inFlight[tp] })
+		if !waits {
+			e.send(&Release{Revoking: r})
+		}
+		return !waits
+	})
+}
+
+func (e *Engine) forgetMembership() {
+	e.member.state, e.member.membership = outside, nil
+	clear(e.member.assigned)
+	e.reconcile()
+}
+
+func (e *Engine) assigned(event *Assigned) {
+	m := &e.member
+	if event.Membership != m.membership {
+		return
+	}
+	m.state, m.generation = joined, event.Generation
+	for _, tp := range event.Partitions {
+		m.assigned[tp] = true
+	}
+	e.logPartitions("gained partitions", event.Partitions)
+	e.reconcile()
+}
+
+func (e *Engine) revoking(event *Revoking) {
+	m := &e.member
+	if m.revoking = append(m.revoking, event); event.Membership != m.membership {
+		return
+	}
+	if m.generation = event.Generation; event.Lost {
+		if len(m.assigned) > 0 {
+			e.log.Warn("lost its place in the group, and will join again")
+		}
+		m.state = joining
+		clear(m.assigned)
+	} else {
+		for _, tp := range event.Partitions {
+			delete(m.assigned, tp)
+		}
+		e.logPartitions("gave up partitions", event.Partitions)
+	}
+	e.reconcile()
+}
+
+func (e *Engine) groupFailed(err error) {
+	e.raise(ProblemKafka, "", "group", 6*time.Second, "the relay cannot join its group: "+connect.Describe(err))
+}
+
+func (e *Engine) logPartitions(what string, partitions []catalog.TopicPartition) {
+	for name, numbers := range catalog.ByTopic(partitions) {
+		e.log.Info(what, "topic", name, "partitions", slices.Sorted(slices.Values(numbers)))
+	}
+}

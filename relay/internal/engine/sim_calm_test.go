@@ -1,0 +1,181 @@
+package engine_test
+
+import (
+	"slices"
+
+	"example.com/kdelay/offsets"
+	"example.com/kdelay/relay/header"
+)
+
+// heal ends every fault.
+func (w *world) heal() {
+	w.logf("all is healed")
+	w.latestClock()
+	w.calm, w.calmAt, w.conditions = true, w.now, conditions{}
+	for _, r := range w.relays {
+		r.land()
+		r.wake()
+		r.skewMs, r.diskBroken, r.disk.Capacity, r.wakeAt = 0, false, 0, w.now
+		r.refreshCatalog()
+	}
+	w.endLooseTransactions()
+}
+
+// settle lets the relays do all that they can without any time passing.
+func (w *world) settle() {
+	const maxRounds = 5000
+	for rounds, busy := 0, true; busy; rounds++ {
+		if rounds == maxRounds {
+			w.failf("the relays are still busy after %d rounds in one millisecond", rounds)
+		}
+		busy = false
+		for _, r := range w.relays {
+			busy = r.round() || busy
+		}
+	}
+}
+
+// sleep passes the time until a relay's engine asks to wake or an answer comes, but
+// no more than tickMs. That is mostly longer than a real tick, to save time.
+func (w *world) sleep(tickMs int64) {
+	wake := w.now + tickMs
+	for _, r := range w.relays {
+		wake = min(wake, r.wakeAt)
+		for _, o := range r.ops {
+			wake = min(wake, o.readyAt)
+		}
+	}
+	ticked := wake == w.now+tickMs || wake >= w.tickedAt+tickMs
+	w.pass(max(wake-w.now, 0))
+	if ticked {
+		for _, r := range w.relays {
+			r.wakeAt = w.now
+		}
+		w.tickedAt = w.now
+	}
+	w.settle()
+}
+
+func (w *world) longTickMs() int64 { return max(1000, w.unitMs) }
+
+// runFor lets the relays work for a while.
+func (w *world) runFor(ms, tickMs int64) {
+	w.settle()
+	for until := w.now + ms; w.now < until; {
+		w.sleep(min(tickMs, until-w.now))
+	}
+}
+
+// awaitThat runs the relays until nothing is left to wait for.
+func (w *world) awaitThat(what string, waitingFor func() any) {
+	// The longest delay, counted by the fastest clock, and the longest back-offs.
+	deadline := max(w.now, w.latestClock()) + 100*w.unitMs + 150_000
+	for w.settle(); ; w.sleep(w.longTickMs()) {
+		left := waitingFor()
+		if left == nil {
+			return
+		}
+		if w.now > deadline {
+			for _, r := range w.relays {
+				w.logf("relay %d is at %+v, with %d of %d bytes on disk, starved=%t", r.number, r.status(), r.disk.Bytes(), r.disk.Capacity, r.disk.Starved())
+			}
+			w.failf("%s: %+v is lost or held up", what, left)
+		}
+	}
+}
+
+// await runs the relays until no order is outstanding.
+func (w *world) await(what string, outstanding func(*order) bool) {
+	w.awaitThat(what, func() any {
+		if at := slices.IndexFunc(w.orders, outstanding); at >= 0 {
+			return w.orders[at]
+		}
+		return nil
+	})
+}
+
+// awaitCheckpoints runs the relays until they have read every log, and committed
+// a checkpoint that will do.
+func (w *world) awaitCheckpoints(what string, done func(*log, offsets.Checkpoint) bool) {
+	w.awaitThat(what, func() any {
+		for _, l := range w.kafka.logs {
+			if c, err := offsets.Parse(l.commit.offset, l.commit.metadata); err != nil || c.Read < l.end() || !done(l, c) {
+				return []any{l.number, l.end(), c, err}
+			}
+		}
+		return nil
+	})
+}
+
+// recover demands progress, then punctuality, then progress under some lasting
+// fault, then quiet.
+func (w *world) recover() {
+	down := w.conditions.other
+	w.heal()
+	healedAt := w.now
+	late := func(o *order) bool { return o.due <= healedAt && w.isOwed(o) }
+	if down != up {
+		w.conditions.other = down
+		w.await("with another target down", func(o *order) bool { return o.target != otherTarget && late(o) })
+		w.conditions.other = up
+	}
+	w.await("after healing", late)
+
+	for _, o := range w.orders {
+		if o.everyMs > 0 && o.allowed {
+			w.send(w.kafka.logs[o.record.Partition], &order{id: o.id, cancel: true})
+		}
+	}
+	distant := func(o *order) bool { return o.due > epochMs+yearMs/2 }
+	w.await("in the calm", func(o *order) bool { return !distant(o) && w.isOwed(o) })
+	onlyDistantLeft := func(_ *log, c offsets.Checkpoint) bool {
+		return (c.Pending == 0 || c.NextDue > epochMs+yearMs/2) && c.Frontier.Due <= w.now
+	}
+	w.awaitCheckpoints("in the calm", onlyDistantLeft)
+	w.judgeSurvivors()
+	w.probe()
+	if w.oneIn(3) {
+		pick(w, hardships...).endure(w)
+		w.awaitCheckpoints("after a hardship", onlyDistantLeft)
+	}
+	w.expectQuiet()
+
+	if slices.ContainsFunc(w.orders, distant) {
+		w.pass(2 * yearMs)
+	}
+	w.await("two years on", w.isOwed)
+	w.awaitCheckpoints("at the end", func(l *log, c offsets.Checkpoint) bool { return c.Pending == 0 && c.Low == l.end() })
+}
+
+// probe checks that healthy relays, woken only as they ask, are on time to within
+// their commit interval.
+func (w *world) probe() {
+	if w.troubled {
+		w.runFor(61_000, 4*w.longTickMs()) // for the longest back-off to end
+	}
+	first := len(w.orders)
+	w.traffic.stamped = !w.policy.ProducerTimestamps
+	for _, l := range w.kafka.logs {
+		w.send(l, &order{id: pick(w, "", "probe-"+string('a'+l.number)), timing: header.Absolute, ms: w.now + 1300 + w.Int64N(2*w.unitMs)})
+	}
+	w.await("the probe", func(o *order) bool { return o.serial >= first && o.owed })
+	for _, o := range w.orders[first:] {
+		if late := o.concludedAt - o.due; span(late) > 2*w.settings.CommitInterval {
+			w.failf("%v left %d ms late, with nothing in its way", o, late)
+		}
+	}
+}
+
+// expectQuiet allows for some last checkpoints and copies, and for the end of a scan.
+func (w *world) expectQuiet() {
+	for ticks, quiet := 0, 0; quiet < 4; ticks++ {
+		if ticks == 20 {
+			w.failf("idle relays go on asking or committing")
+		}
+		before := w.activity
+		w.runFor(w.longTickMs(), w.longTickMs())
+		if quiet++; w.activity > before {
+			quiet = 0
+		}
+	}
+}

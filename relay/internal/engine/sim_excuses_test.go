@@ -1,0 +1,113 @@
+package engine_test
+
+import (
+	"example.com/kdelay/relay/internal/partition"
+	"example.com/kdelay/wheel"
+	"example.com/kdelay/wheel/wheeltest"
+)
+
+// This file says exactly how far the promises bend when an operator moves a
+// commit or Kafka loses data. Every other record is held to all of them.
+
+func (w *world) eachOrderOf(l *log, visit func(*order)) {
+	for _, o := range w.orders {
+		if o.record.Partition == l.number && !o.cancel {
+			visit(o)
+		}
+	}
+}
+
+// noteReset: every record from the new offset on is pending again, once.
+func (w *world) noteReset(l *log) {
+	w.replayed[l.number], w.lastOut[l.number] = true, turn{}
+	w.eachOrderOf(l, func(o *order) {
+		o.allowed = o.place >= l.commit.offset
+		o.skipped = o.skipped || !o.allowed
+		// A dead letter out of turn is settled by an append, which a replay honours.
+		o.owed = o.allowed && !o.adrift && (o.owed || !o.deadLettered)
+		// A copy can lie past the new offset, and what superseded it before.
+		o.revivable = o.revivable || o.record.Offset < l.commit.offset || w.policy.RetentionMs > 0
+	})
+}
+
+// noteExpiry: what is pending stays so, and the rest may come once more.
+func (w *world) noteExpiry(l *log) {
+	w.replayed[l.number], w.lastOut[l.number] = true, turn{}
+	w.eachOrderOf(l, func(o *order) {
+		o.allowed, o.unordered = true, true
+		o.owed = o.owed && o.concludedAt == 0 && !o.skipped
+	})
+	for _, e := range l.entries[:l.start] {
+		w.excuseDeleted(e) // a store that stands in may be older than the log
+	}
+}
+
+// excuseDeleted: a record that Kafka deleted early survives only in a wheel.
+func (w *world) excuseDeleted(e entry) {
+	if o := e.order; o != nil && e.txn.counts() {
+		o.weak, o.revivable, o.unordered = true, true, true
+		o.owed = o.owed && o.place > e.Offset
+		if o.place != o.record.Offset {
+			o.adrift, o.owed = true, false
+		}
+	}
+}
+
+// noteTruncation: so does one that was cut off, and cancels may be gone.
+func (w *world) noteTruncation(l *log, cut int64) {
+	w.damaged[l.number] = true
+	for _, e := range l.entries[cut:] {
+		if o := e.order; o != nil && e.txn.counts() {
+			o.weak, o.adrift, o.owed = true, true, false
+		}
+	}
+	w.eachOrderOf(l, func(o *order) {
+		o.revivable, o.unordered = true, true
+		o.allowed = o.allowed || o.deadLettered
+	})
+}
+
+// noteBlindStandIn: a store that has read nothing knows no leader epoch, and so
+// cannot tell that the log has been cut short of its position.
+func (w *world) noteBlindStandIn(l *log, position int64) {
+	w.eachOrderOf(l, func(o *order) { o.owed = o.owed && (o.place >= position || len(l.epochEnds) == 0) })
+}
+
+// judgeReplay asks what a new owner with an empty disk would find pending. That
+// catches at once what would otherwise take a crash at just this moment.
+func (w *world) judgeReplay(l *log) {
+	store, err := partition.Open(wheeltest.NewMemory(), wheel.DefaultLimits(), "group", func() uint64 { return 0 })
+	if err != nil {
+		w.failf("a new store: %v", err)
+	}
+	replay := store.NewReplay(delayTopic, topicID, w.policy)
+	from, err := replay.Begin(l.number, l.state(-1), 0)
+	for _, e := range l.entries[from:] {
+		if err == nil && e.txn.counts() {
+			err = replay.Read(e.Record, 0)
+		}
+	}
+	if err != nil {
+		w.failf("a replay of p%d: %v", l.number, err)
+	}
+	pending := replay.Pending(l.number)
+	for _, e := range l.entries[from:] {
+		o := e.order
+		if !pending.Has(e.Offset) || o.adrift {
+			continue
+		}
+		if !o.allowed || e.Offset != o.place {
+			w.failf("promise 3: a replay would find %v pending at %d", o, e.Offset)
+		}
+		for _, later := range w.byID[o.id] {
+			if later.record.Partition == l.number && w.follows(later, o) && !later.weak && !o.revivable {
+				w.failf("promise 6: a replay would bring back %v, which %v superseded", o, later)
+			}
+		}
+	}
+	w.eachOrderOf(l, func(o *order) {
+		if !pending.Has(o.place) && w.isOwed(o) {
+			w.failf("promise 2: a replay would lose %v", o)
+		}
+	})
+}

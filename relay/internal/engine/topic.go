@@ -1,0 +1,173 @@
+package engine
+
+import (
+	"cmp"
+	"maps"
+	"math"
+	"slices"
+	"time"
+
+	"golang.org/x/time/rate"
+
+	"example.com/kdelay/relay/connect"
+	"example.com/kdelay/relay/internal/catalog"
+	"example.com/kdelay/relay/internal/partition"
+)
+
+// topic is a served delay topic of which some partitions are assigned here.
+type topic struct {
+	*partition.Topic
+	claims   []*claim // by number
+	counters *counters
+	scan     idScan
+	rate     *rate.Limiter // nil without --rate
+	holds    map[int32]hold
+}
+
+func (t *topic) partition(number int32) catalog.TopicPartition {
+	return catalog.TopicPartition{Topic: t.Name, Partition: number}
+}
+
+func (t *topic) claimAt(number int32) (int, bool) {
+	return slices.BinarySearchFunc(t.claims, number, func(c *claim, number int32) int { return cmp.Compare(c.tp.Partition, number) })
+}
+
+// claim returns nil for a partition that is not assigned here.
+func (t *topic) claim(number int32) *claim {
+	if at, ok := t.claimAt(number); ok {
+		return t.claims[at]
+	}
+	return nil
+}
+
+func (e *Engine) topicAt(name string) (int, bool) {
+	return slices.BinarySearchFunc(e.topics, name, func(t *topic, name string) int { return cmp.Compare(t.Name, name) })
+}
+
+// topic returns nil for one that is not served here.
+func (e *Engine) topic(name string) *topic {
+	if at, ok := e.topicAt(name); ok {
+		return e.topics[at]
+	}
+	return nil
+}
+
+func (e *Engine) catalogRefreshed(event *CatalogRefreshed) {
+	if event.Err != nil {
+		e.raise(ProblemKafka, "", "topics", 6*time.Second, "the relay cannot list the topics: "+connect.Describe(event.Err))
+		return
+	}
+	e.resolve(ProblemKafka, "", "topics")
+	e.catalog, e.catalogAt = event.Catalog, e.now.Uptime
+	e.targets.review(e.catalog, e.now.Uptime)
+	e.reconcile()
+	for _, t := range e.topics {
+		for _, c := range t.claims {
+			c.Retry()
+		}
+	}
+}
+
+// reconcile makes the claims match the assignment and the catalog.
+func (e *Engine) reconcile() {
+	assigned := map[string][]int32{}
+	if e.store.open != nil {
+		assigned = catalog.ByTopic(slices.Collect(maps.Keys(e.member.assigned)))
+	}
+	e.topics = slices.DeleteFunc(e.topics, func(t *topic) bool {
+		facts := e.catalog.Topics[t.Name]
+		recreated := facts != nil && facts.ID != t.ID
+		gone := facts == nil || recreated || facts.State == catalog.Refused || len(assigned[t.Name]) == 0
+		t.claims = slices.DeleteFunc(t.claims, func(c *claim) bool {
+			if c.dropped = gone || !e.member.assigned[c.tp]; c.dropped {
+				e.suspend(c, 0)
+			}
+			return c.dropped
+		})
+		if gone {
+			e.stopScan(t)
+			t.counters.takeSuperseded(t)
+		}
+		if recreated && e.store.open != nil {
+			e.log.Warn("the delay topic was deleted and created again; what was pending in it is gone", "topic", t.Name)
+			e.store.open.Forget(func(p *partition.Partition) bool { return p.TopicID() == t.ID })
+		}
+		return gone
+	})
+	for _, name := range slices.Sorted(maps.Keys(assigned)) {
+		switch facts := e.catalog.Topics[name]; {
+		case facts == nil && e.since(e.catalogAt) > 50*time.Millisecond:
+			e.refreshCatalog()
+		case facts != nil && facts.State == catalog.Served:
+			e.updateTopic(facts, assigned[name])
+		}
+	}
+}
+
+func (e *Engine) updateTopic(facts *catalog.Topic, assigned []int32) {
+	at, known := e.topicAt(facts.Name)
+	if !known {
+		e.topics = slices.Insert(e.topics, at, &topic{
+			Topic: e.store.open.NewTopic(facts.Name, facts.ID, 0, partition.Policy{}), counters: e.countersOf(facts.Name), holds: map[int32]hold{},
+		})
+	}
+	t := e.topics[at]
+	t.Policy = e.policyOf(facts)
+	t.Grow(int32(len(facts.Partitions)))
+	slices.Sort(assigned)
+	for _, number := range assigned {
+		if at, claimed := t.claimAt(number); !claimed && number < t.Partitions() {
+			t.claims = slices.Insert(t.claims, at, &claim{Partition: t.Partition(number), topic: t, tp: t.partition(number)})
+		}
+	}
+	if perSecond, limited := e.settings.Rules.Rates[t.Name]; limited {
+		e.setRate(t, perSecond*float64(len(t.claims))/float64(t.Partitions()))
+	}
+}
+
+func (e *Engine) policyOf(facts *catalog.Topic) partition.Policy {
+	s := &e.settings
+	defaultDelay, hasDefault := s.Rules.DefaultDelays[facts.Name]
+	return partition.Policy{
+		Target:         s.Rules.Target(facts.Name),
+		DefaultDelayMs: (defaultDelay + time.Millisecond - 1).Milliseconds(), HasDefaultDelay: hasDefault,
+		ProducerTimestamps: s.ProducerTimestamps,
+		StepAside:          len(s.Rules.AllowTargets) > 0, RetryForMs: s.RetryFor.Milliseconds(),
+		RetentionMs: facts.RetentionMs, RetentionBytes: facts.RetentionBytes,
+	}
+}
+
+// rateClock is the uptime, in the form that a limiter takes.
+func (e *Engine) rateClock() time.Time { return time.Unix(0, 0).Add(e.now.Uptime) }
+
+func (e *Engine) setRate(t *topic, perSecond float64) {
+	// A tenth of a second's worth may go at once, so that a slow transaction costs no throughput.
+	burst, now := 1+int(math.Ceil(min(perSecond/10, math.MaxInt32))), e.rateClock()
+	if t.rate == nil {
+		t.rate = rate.NewLimiter(rate.Limit(perSecond), burst)
+		t.rate.AllowN(now, burst-1)
+	}
+	t.rate.SetLimitAt(now, rate.Limit(perSecond))
+	t.rate.SetBurstAt(now, burst)
+}
+
+// advanceTopics reports whether there is more to do at once. Only a few topics a
+// step may have long work, each in turn.
+func (e *Engine) advanceTopics() (busy bool) {
+	const maxBusy = 4
+	working := 0
+	for i := range e.topics {
+		t := e.topics[(e.turn+i)%len(e.topics)]
+		if working < maxBusy || t.ClockSteppedBack(e.nowMs) {
+			if t.Advance(e.nowMs) {
+				working++
+			}
+		}
+		e.tendScan(t)
+		for _, c := range t.claims {
+			e.tendReload(c)
+		}
+	}
+	e.turn += working
+	return working > 0
+}

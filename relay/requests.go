@@ -1,0 +1,130 @@
+package relay
+
+import (
+	"context"
+	"maps"
+	"time"
+
+	"example.com/kdelay/relay/internal/catalog"
+	"example.com/kdelay/relay/internal/engine"
+	"example.com/kdelay/relay/internal/group"
+	"example.com/kdelay/relay/internal/kafka"
+)
+
+// requestTimeout is generous, since a request that hangs holds up only the
+// partitions of its own broker, and only until they have another leader.
+const requestTimeout = 10 * time.Second
+
+// consumer is a client that is closed once it has no subscriptions.
+type consumer struct {
+	*kafka.Consumer
+	subscriptions int
+}
+
+// carryOut starts the engine's requests, and waits for none.
+func (d *driver) carryOut(requests []engine.Request) {
+	unsubscribed := false
+	for _, request := range requests {
+		switch r := request.(type) {
+		case *engine.Transact:
+			d.producers.Start(&r.Transaction, func(outcome kafka.Outcome) { d.post(&engine.TransactionEnded{Request: r, Outcome: outcome}) })
+		case *engine.ListOffsets:
+			go d.listOffsets(r)
+		case *engine.LookUp:
+			go d.lookUp(r)
+		case *engine.Subscribe:
+			d.subscribe(r)
+		case *engine.Unsubscribe:
+			if c := d.consumers[r.Consumer]; c != nil {
+				c.Unsubscribe(r.Subscription)
+				c.subscriptions, unsubscribed = c.subscriptions-1, true
+			}
+		case *engine.FetchMore:
+			r.Source.Resume()
+		case *engine.RefreshCatalog:
+			for _, topic := range r.Refused {
+				d.watcher.Want(topic)
+			}
+			if r.Now {
+				d.watcher.Refresh()
+			}
+		case *engine.OpenStore:
+			d.store.reopen(r.Discard)
+		case *engine.JoinGroup:
+			d.join(r)
+		case *engine.LeaveGroup:
+			d.member.Leave()
+		case *engine.Release:
+			close(r.Released)
+		}
+	}
+	if unsubscribed {
+		maps.DeleteFunc(d.consumers, func(_ engine.ConsumerID, c *consumer) bool {
+			if c.subscriptions == 0 {
+				c.Close()
+			}
+			return c.subscriptions == 0
+		})
+	}
+}
+
+func (d *driver) listOffsets(r *engine.ListOffsets) {
+	ctx, cancel := context.WithTimeout(d.ctx, requestTimeout)
+	defer cancel()
+	client := d.admin
+	if r.Urgent {
+		client = d.urgent
+	}
+	listed := make([]engine.Offsets, len(r.Specs))
+	for i, spec := range r.Specs {
+		listed[i] = kafka.ListOffsetsAt(ctx, client.Broker(int(r.Broker)), r.Partitions, spec)
+	}
+	if r.Urgent && kafka.ConnectionFailed(listed[0][r.Partitions[0]].Err) {
+		client.ForceMetadataRefresh() // the broker may have come back at another address
+	}
+	d.post(&engine.OffsetsListed{Request: r, Listed: listed})
+}
+
+func (d *driver) lookUp(r *engine.LookUp) {
+	ctx, cancel := context.WithTimeout(d.ctx, 2*requestTimeout)
+	defer cancel()
+	d.post(&engine.LookedUp{Request: r, Results: kafka.LookUp(ctx, d.admin, r.Leader, d.config.Group, r.Queries)})
+}
+
+func (d *driver) subscribe(r *engine.Subscribe) {
+	c := d.consumers[r.Consumer]
+	if c == nil {
+		opened, err := kafka.NewConsumer(d.connect, func(from *kafka.Consumer, fetched []kafka.Fetched) {
+			d.post(&engine.Fetched{Consumer: r.Consumer, Partitions: fetched, Source: from})
+		})
+		if err != nil {
+			d.fail(err) // only options can be wrong, and other clients have taken these
+			return
+		}
+		c = &consumer{Consumer: opened}
+		d.consumers[r.Consumer] = c
+	}
+	c.Subscribe(r.Subscription)
+	c.subscriptions++
+}
+
+func (d *driver) join(r *engine.JoinGroup) {
+	d.member.Join(group.Listener{
+		Assigned: func(generation kafka.Generation, partitions []catalog.TopicPartition) {
+			d.everJoined.Store(true)
+			d.post(&engine.Assigned{Membership: r, Generation: generation, Partitions: partitions})
+		},
+		Revoking: func(ctx context.Context, generation kafka.Generation, partitions []catalog.TopicPartition, lost bool) {
+			event := &engine.Revoking{Membership: r, Generation: generation, Partitions: partitions, Lost: lost, Released: make(chan struct{})}
+			select {
+			case d.events <- event:
+			case <-ctx.Done():
+			}
+			select {
+			case <-event.Released:
+			case <-ctx.Done():
+			}
+		},
+		Failed: d.groupFailed,
+	})
+}
