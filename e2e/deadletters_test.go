@@ -1,10 +1,12 @@
 package e2e_test
 
 import (
+	"fmt"
 	"reflect"
 	"slices"
 	"strings"
 	"testing"
+	"time"
 
 	"github.com/twmb/franz-go/pkg/kadm"
 	"github.com/twmb/franz-go/pkg/kgo"
@@ -136,4 +138,47 @@ func TestADeadLetterThatCannotBeWrittenStopsOnlyItsPartition(t *testing.T) {
 		user := w.trustedUser()
 		story(w, user.deny(kadm.OpWrite, w.deadLetters), user.flags()...)
 	})
+}
+
+func TestADeadLetterThatCannotBeWrittenIsCarriedWithTheRestOfItsPartition(t *testing.T) {
+	t.Parallel()
+	for reason, c := range map[string]struct {
+		headers []string
+		phrase  string
+	}{
+		"no-time": {nil, "deliver-after"},
+		"expired": {[]string{"deliver-at=2020-01-01T00:00:00Z", "delay-expires=1m"}, "delay-expires"},
+	} {
+		t.Run(reason, func(t *testing.T) {
+			w := newWorld(t)
+			retention := sized(12*time.Second, 30*time.Second)
+			w.createTopic(w.deadLetters, 1, "max.message.bytes=2000")
+			orders := w.route("orders", 1, stampedByBroker, fmt.Sprint("retention.ms=", retention.Milliseconds()), "segment.ms=1000")
+			ledger := w.ledger(orders)
+			relay := w.startRelay()
+			bad := record(orders.delay, noise(10_000), c.headers...)
+			w.produce(bad)
+			const held, behind = 50, 50
+			w.sendLoad(ledger, held, month, 2*month)
+			w.sendLoad(ledger, behind, 0, 0)
+			w.awaitProblem(relay, "dead-letters")
+
+			w.awaitLogStartPast(orders, bad.Offset+held+behind)
+			w.stop(relay)
+			w.must(relay.Wipe())
+			w.start(relay)
+			w.awaitPending(relay, orders, 1+held+behind)
+
+			w.alterTopic(w.deadLetters, "max.message.bytes", "1000000")
+			letter := w.watch(w.deadLetters).expect(string(bad.Value))[0]
+			w.expectReason(letter, reason, c.phrase)
+			if letter.header("delay-source") != sourceOf(bad) || len(letter.Headers) != len(c.headers)+3 {
+				t.Errorf("the dead letter's headers are %q, want the original's and three more", letter.Headers)
+			}
+			w.flush(ledger, orders)
+			w.awaitPending(relay, orders, held)
+			w.awaitMetric(relay, 0, "kdelay_lost_offsets_total")
+			w.awaitNoProblem(relay)
+		})
+	}
 }

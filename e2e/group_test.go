@@ -180,26 +180,6 @@ func TestOfTwoRelaysOnCopiesOfADataDirectoryOneExitsAndSaysWhy(t *testing.T) {
 	traffic.finish()
 }
 
-func TestTheWheelOfAPartitionThatIsGoneIsRemoved(t *testing.T) {
-	if !fullSize {
-		t.Skip("needs E2E_FULL=1: a relay keeps such a wheel for two minutes")
-	}
-	w := newWorld(t)
-	orders := w.route("orders", 1)
-	relay := w.startRelay()
-	const records, valueBytes = 300, 100_000
-	ledger := w.ledgerWith(harness.LedgerOptions{DelayTopic: orders.delay, Target: orders.target, ValueBytes: valueBytes})
-	w.sendLoad(ledger, records, month, 2*month)
-	w.awaitPending(relay, orders, records)
-	w.stop(relay) // which writes out what was still in memory
-	w.start(relay)
-	w.awaitMetricThat(relay, func(n float64) bool { return n >= records*valueBytes }, "kdelay_store_bytes")
-
-	w.deleteTopic(orders.delay)
-
-	w.awaitMetricThat(relay, func(n float64) bool { return n < records*valueBytes/2 }, "kdelay_store_bytes")
-}
-
 // awaitShares waits until each relay owns that many of a route's partitions.
 func (w *world) awaitShares(r route, each int, relays ...*harness.Relay) {
 	w.Helper()

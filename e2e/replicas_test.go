@@ -3,6 +3,7 @@ package e2e_test
 import (
 	"errors"
 	"fmt"
+	"sync"
 	"testing"
 
 	"github.com/twmb/franz-go/pkg/kerr"
@@ -32,7 +33,7 @@ func TestOnThreeBrokers(t *testing.T) {
 		w := newWorldOn(t, cluster)
 		orders := w.names("orders")
 		w.createTopic(orders.delay, 1)
-		w.createTopicOn(orders.target, []int32{0, 2}, "min.insync.replicas", "2")
+		w.createTopicOn(orders.target, [][]int32{{0, 2}}, "min.insync.replicas", "2")
 		healthy := w.route("healthy", 1)
 		relay := w.startRelay()
 
@@ -41,11 +42,37 @@ func TestOnThreeBrokers(t *testing.T) {
 		w.outlastOutage(relay, orders, healthy, func() { w.must(cluster.Restart(w.ctx(), 2)) })
 	})
 
+	t.Run("a leaderless partition that holds up a topic with ids is named", func(t *testing.T) {
+		w := newWorldOn(t, cluster)
+		orders := w.names("orders")
+		w.createTopic(orders.target, 1)
+		w.createTopicOn(orders.delay, [][]int32{{0}, {2}}, "min.insync.replicas", "1", "message.timestamp.type", "LogAppendTime")
+		target := w.watch(orders.target)
+		relay := w.startRelay()
+		w.produce(record(orders.delay, "pending", "delay-id=a", "deliver-after=30d"), record(orders.delay, "before", "delay-id=b", "deliver-after=0s"))
+		target.expect("before")
+
+		w.must(cluster.Stop(w.ctx(), 2))
+		restart := sync.OnceFunc(func() { w.must(cluster.Restart(t.Context(), 2)) })
+		defer restart() // for the next story
+		w.produce(record(orders.delay, "could have a cancel there", "delay-id=c", "deliver-after=0s"))
+
+		w.awaitLog(relay, "problem=topic", "partition 1 of "+orders.delay)
+		w.awaitProblem(relay, "topic")
+		w.awaitMetricThat(relay, positive, "kdelay_held_seconds", "topic="+orders.delay)
+		target.expect("before")
+
+		restart()
+		target.expect("before", "could have a cancel there")
+		w.awaitMetric(relay, 0, "kdelay_held_seconds", "topic="+orders.delay)
+		w.awaitNoProblem(relay)
+	})
+
 	t.Run("records that an unclean election drops are rescued from the wheel", func(t *testing.T) {
 		w := newWorldOn(t, cluster)
 		orders := w.names("orders")
 		w.createTopic(orders.target, 1)
-		w.createTopicOn(orders.delay, []int32{1, 2}, "min.insync.replicas", "1", "unclean.leader.election.enable", "true")
+		w.createTopicOn(orders.delay, [][]int32{{1, 2}}, "min.insync.replicas", "1", "unclean.leader.election.enable", "true")
 		ledger := w.ledger(orders)
 		relay := w.startRelay()
 		w.sendLoad(ledger, 100, month, 2*month)
@@ -69,13 +96,15 @@ func TestOnThreeBrokers(t *testing.T) {
 	})
 }
 
-// createTopicOn creates a topic of one partition on these brokers, with
+// createTopicOn creates a topic with each partition on its list of brokers, with
 // settings given as name, value, name, value.
-func (w *world) createTopicOn(name string, brokers []int32, settings ...string) {
+func (w *world) createTopicOn(name string, replicas [][]int32, settings ...string) {
 	w.Helper()
 	topic := kmsg.NewCreateTopicsRequestTopic()
 	topic.Topic, topic.NumPartitions, topic.ReplicationFactor = name, -1, -1
-	topic.ReplicaAssignment = []kmsg.CreateTopicsRequestTopicReplicaAssignment{{Replicas: brokers}}
+	for partition, brokers := range replicas {
+		topic.ReplicaAssignment = append(topic.ReplicaAssignment, kmsg.CreateTopicsRequestTopicReplicaAssignment{Partition: int32(partition), Replicas: brokers})
+	}
 	for i := 0; i < len(settings); i += 2 {
 		topic.Configs = append(topic.Configs, kmsg.CreateTopicsRequestTopicConfig{Name: settings[i], Value: &settings[i+1]})
 	}
@@ -84,7 +113,7 @@ func (w *world) createTopicOn(name string, brokers []int32, settings ...string) 
 	response, err := request.RequestWith(w.ctx(), w.kafka.Client)
 	w.must(err)
 	w.must(kerr.ErrorForCode(response.Topics[0].ErrorCode))
-	w.must(w.kafka.WaitForPartitions(w.ctx(), name, 1))
+	w.must(w.kafka.WaitForPartitions(w.ctx(), name, len(replicas)))
 }
 
 // awaitReplicas waits until a topic's first partition has this leader, and that

@@ -5,6 +5,7 @@ import (
 	"time"
 
 	"github.com/twmb/franz-go/pkg/kadm"
+	"github.com/twmb/franz-go/pkg/kerr"
 	"github.com/twmb/franz-go/pkg/kfake"
 
 	"example.com/kdelay/e2e/harness"
@@ -61,6 +62,18 @@ func TestRecordsWaitForAForbiddenTarget(t *testing.T) {
 	relay := w.startRelay(user.flags()...)
 
 	w.outlastOutage(relay, orders, w.route("healthy", 1), user.deny(kadm.OpWrite, orders.target))
+}
+
+func TestALastingProduceErrorOfAnUnforeseenKindIsNamedAndStopsOnlyItsTarget(t *testing.T) {
+	w := newWorld(t)
+	orders := w.route("orders", 2)
+	proxy := w.proxy()
+	mend := proxy.RefuseProduce(orders.target, kerr.UnsupportedForMessageFormat)
+	relay := w.startRelay(through(proxy)...)
+
+	w.outlastOutage(relay, orders, w.route("healthy", 1), mend)
+
+	w.awaitLog(relay, "problem=target", orders.target, "UNSUPPORTED_FOR_MESSAGE_FORMAT")
 }
 
 func TestAMissingTargetIsCreatedIfTheBrokerDoesThatForAnyProducer(t *testing.T) {

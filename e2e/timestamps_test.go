@@ -1,6 +1,8 @@
 package e2e_test
 
 import (
+	"errors"
+	"slices"
 	"testing"
 	"time"
 
@@ -98,4 +100,47 @@ func TestATopicWhoseTimestampsCannotBeSetIsRefusedUntilMended(t *testing.T) {
 	w.alterTopic(orders.delay, "message.timestamp.type", "LogAppendTime")
 	target.expect("waits")
 	w.awaitNoProblem(relay)
+}
+
+// Strimzi reverts a setting that its KafkaTopic does not declare.
+func TestACancelThatTheBrokerDidNotStampWinsButOnlyOverEarlierRecords(t *testing.T) {
+	w := newWorld(t)
+	orders := w.route("orders", 2, stampedByBroker)
+	target := w.watch(orders.target)
+	relay := w.startRelay()
+	w.produce(
+		record(orders.delay, "cancelled", "delay-id=42", "deliver-after=30d"),
+		// These keep both commits before the cancel, so that a replay meets it again.
+		record(orders.delay, "pending", "delay-id=a", "deliver-after=30d"),
+		inPartition(1, record(orders.delay, "pending", "delay-id=b", "deliver-after=30d")),
+	)
+	w.awaitPending(relay, orders, 3)
+
+	w.must(relay.Freeze()) // or it might set the topic right before the cancel is written
+	w.alterTopic(orders.delay, "message.timestamp.type", "CreateTime")
+	log := w.watch(orders.delay)
+	w.eventually(func() error { // the log takes a new setting after the broker has begun to report it
+		w.produce(inPartition(1, record(orders.delay, "", "delay-cancel=never scheduled")))
+		w.must(log.follower.CatchUp(w.ctx()))
+		if !slices.ContainsFunc(log.atLeast(0), func(a arrival) bool { return a.Attrs.TimestampType() == 0 }) {
+			return errors.New("the broker still stamps records")
+		}
+		return nil
+	})
+	w.produce(backdated(inPartition(1, record(orders.delay, "", "delay-cancel=42")), 30*time.Second))
+	w.must(relay.Thaw())
+
+	// A record with an id leaves only when all that was written before it has had its effect.
+	w.awaitSetting(orders.delay, "message.timestamp.type", "LogAppendTime")
+	w.produce(record(orders.delay, "probe", "delay-id=probe", dueIn(time.Second)))
+	target.expect("probe")
+	w.awaitPending(relay, orders, 2)
+
+	w.stop(relay)
+	w.must(relay.Wipe())
+	w.produce(record(orders.delay, "scheduled again", "delay-id=42", dueIn(time.Second)))
+	w.start(relay)
+
+	target.expect("probe", "scheduled again")
+	w.awaitPending(relay, orders, 2)
 }
