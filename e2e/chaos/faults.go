@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"log"
 	"math/rand/v2"
+	"slices"
 	"strings"
 	"time"
 
@@ -19,33 +20,73 @@ const (
 	freezeRelay faultKind = "freeze relay"
 	stopRelay   faultKind = "stop relay"
 	wipeRelay   faultKind = "wipe relay" // a kill, with the loss of its disk
-	killBroker  faultKind = "kill broker"
+	// These three strike under a relay that runs.
+	emptyDisk    faultKind = "empty disk"
+	readOnlyDisk faultKind = "read-only disk"
+	fillDisk     faultKind = "fill disk"
+
+	killBroker faultKind = "kill broker"
+	slowBroker faultKind = "slow broker"
+	quota      faultKind = "quota"
 )
 
-var relayFaultKinds = []faultKind{killRelay, freezeRelay, stopRelay, wipeRelay}
+var (
+	relayFaultKinds = []faultKind{killRelay, freezeRelay, stopRelay, wipeRelay, emptyDisk, readOnlyDisk, fillDisk}
+	// The quota goes first, as it must find records to throttle.
+	slowFaultKinds = []faultKind{quota, slowBroker}
+	allFaultKinds  = slices.Concat(relayFaultKinds, []faultKind{killBroker}, slowFaultKinds)
+)
 
 type fault struct {
-	kind   faultKind
-	victim int
-	at     time.Duration // from the start of the load
-	outage time.Duration
+	kind    faultKind
+	victim  int
+	at      time.Duration // from the start of the load
+	outage  time.Duration
+	latency time.Duration // of a slow broker
 }
 
-// planFaults returns a sequence of faults for each relay, and one for all the
-// brokers, which can spare only one of their number. Sequences overlap freely.
-func planFaults(random *rand.Rand, s size) [][]fault {
+func (f fault) String() string {
+	switch f.kind {
+	case quota, slowBroker:
+		return fmt.Sprintf("%s for %v", f.kind, f.outage)
+	case emptyDisk:
+		return fmt.Sprintf("%s %d", f.kind, f.victim)
+	}
+	return fmt.Sprintf("%s %d for %v", f.kind, f.victim, f.outage)
+}
+
+// planFaults returns a sequence of faults for each relay, one for all the brokers,
+// which can spare only one of their number, and one that slows Kafka down. Sequences
+// overlap freely. Without volumes, a disk can only be emptied.
+func planFaults(random *rand.Rand, s size, volumes bool) [][]fault {
 	kinds := make([]faultKind, s.relayFaults)
 	for i := range kinds {
 		kinds[i] = relayFaultKinds[i%len(relayFaultKinds)]
+		if !volumes && (kinds[i] == readOnlyDisk || kinds[i] == fillDisk) {
+			kinds[i] = emptyDisk
+		}
 	}
 	random.Shuffle(len(kinds), func(i, j int) { kinds[i], kinds[j] = kinds[j], kinds[i] })
-	plan := make([][]fault, relays+1)
+	plan := make([][]fault, relays+2)
 	for i, kind := range kinds {
 		// Outages fall on both sides of the timeouts.
-		plan[i%relays] = append(plan[i%relays], fault{kind: kind, victim: i % relays, outage: between(random, 0, failover*3/2)})
+		f := fault{kind: kind, victim: i % relays, outage: between(random, 0, failover*3/2)}
+		switch kind {
+		case emptyDisk:
+			f.outage = 0
+		case readOnlyDisk, fillDisk: // a relay needs a while to notice
+			f.outage = max(f.outage, failover)
+		}
+		plan[f.victim] = append(plan[f.victim], f)
 	}
 	for i, first := 0, random.IntN(brokers); i < s.brokerFaults; i++ {
 		plan[relays] = append(plan[relays], fault{kind: killBroker, victim: (first + i) % brokers, outage: between(random, 0, failover)})
+	}
+	for i := range s.slowFaults {
+		plan[relays+1] = append(plan[relays+1], fault{
+			kind: slowFaultKinds[i%len(slowFaultKinds)], victim: random.IntN(partitions),
+			outage: between(random, failover, failover*3/2), latency: between(random, 100*time.Millisecond, failover/3),
+		})
 	}
 
 	for _, faults := range plan {
@@ -73,13 +114,20 @@ func (r *run) inflict(ctx context.Context, faults []fault) error {
 		if err := sleep(ctx, f.at-time.Since(began)); err != nil {
 			return err
 		}
-		log.Printf("%s %d for %v", f.kind, f.victim, f.outage)
+		log.Print(f)
 		strike := r.strikeRelay
-		if f.kind == killBroker {
+		switch f.kind {
+		case emptyDisk, readOnlyDisk, fillDisk:
+			strike = r.strikeDisk
+		case killBroker:
 			strike = r.strikeBroker
+		case slowBroker:
+			strike = r.strikeLatency
+		case quota:
+			strike = r.strikeQuota
 		}
 		if err := strike(ctx, f); err != nil {
-			return fmt.Errorf("%s %d: %w", f.kind, f.victim, err)
+			return fmt.Errorf("%v: %w", f, err)
 		}
 		r.mu.Lock()
 		r.inflicted[f.kind]++
@@ -164,11 +212,15 @@ func (r *run) strikeBroker(ctx context.Context, f fault) error {
 func (r *run) faultSummary() string {
 	var total int
 	var kinds []string
-	for _, kind := range append(relayFaultKinds, killBroker) {
+	for _, kind := range allFaultKinds {
 		total += r.inflicted[kind]
 		kinds = append(kinds, fmt.Sprintf("%s %d", kind, r.inflicted[kind]))
 	}
-	return fmt.Sprintf("%d (%s)", total, strings.Join(kinds, ", "))
+	summary := fmt.Sprintf("%d (%s); %d responses throttled and %d delayed", total, strings.Join(kinds, ", "), r.throttled.Load(), r.delayed.Load())
+	if len(r.volumes) == 0 {
+		summary += "; without the right to mount a tmpfs, disks were only emptied"
+	}
+	return summary
 }
 
 func sleep(ctx context.Context, span time.Duration) error {

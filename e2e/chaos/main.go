@@ -1,11 +1,13 @@
 // Chaos runs three real brokers and three relays under load. It kills, freezes,
-// stops and wipes the relays and kills the brokers, then heals them all and
-// checks every record against what was sent. docs/testing.md gives the method.
+// stops and wipes the relays, and empties, fills and write-protects their disks. It
+// kills and slows the brokers, and sets quotas. Then it heals them all and checks
+// every record against what was sent. docs/testing.md gives the method.
 //
 //	go run ./e2e/chaos -short
 //
-// It needs java and mvn. It exits with status 1 if a promise is broken, a relay
-// dies by itself, or the run cannot finish.
+// It needs java and mvn, and root to do more to a disk than empty it. It exits
+// with status 1 if a promise is broken, a relay dies by itself, or the run
+// cannot finish.
 package main
 
 import (
@@ -23,17 +25,17 @@ import (
 
 // size is how much happens in a run.
 type size struct {
-	records                   int // not counting cancels
-	relayFaults, brokerFaults int
-	duration                  time.Duration // of the load and the faults
+	records                               int // not counting cancels
+	relayFaults, brokerFaults, slowFaults int
+	duration                              time.Duration // of the load and the faults
 	// retention is the delay topics'. Relays promise to survive an outage of
 	// half of it, so that must stay above what the faults can add up to.
 	retention time.Duration
 }
 
 var (
-	fullSize  = size{records: 1_000_000, relayFaults: 45, brokerFaults: 6, duration: 290 * time.Second, retention: 100 * time.Second}
-	shortSize = size{records: 60_000, relayFaults: 9, brokerFaults: 1, duration: 50 * time.Second, retention: 70 * time.Second}
+	fullSize  = size{records: 1_000_000, relayFaults: 54, brokerFaults: 6, slowFaults: 8, duration: 290 * time.Second, retention: 100 * time.Second}
+	shortSize = size{records: 60_000, relayFaults: 9, brokerFaults: 1, slowFaults: 2, duration: 50 * time.Second, retention: 70 * time.Second}
 )
 
 func main() {

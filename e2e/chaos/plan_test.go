@@ -3,6 +3,7 @@ package main
 import (
 	"math/rand/v2"
 	"reflect"
+	"slices"
 	"testing"
 	"time"
 
@@ -13,8 +14,8 @@ func TestASeedFixesAPlanWithEveryKindOfFault(t *testing.T) {
 	for seed := range uint64(100) {
 		for _, s := range []size{shortSize, fullSize} {
 			r := &run{seed: seed}
-			plan := planFaults(r.random(0), s)
-			if !reflect.DeepEqual(plan, planFaults(r.random(0), s)) {
+			plan := planFaults(r.random(0), s, true)
+			if !reflect.DeepEqual(plan, planFaults(r.random(0), s, true)) {
 				t.Fatalf("seed %d gives two plans", seed)
 			}
 			kinds, total := map[faultKind]bool{}, 0
@@ -28,10 +29,20 @@ func TestASeedFixesAPlanWithEveryKindOfFault(t *testing.T) {
 					total++
 				}
 			}
-			if len(kinds) != len(relayFaultKinds)+1 || total != s.relayFaults+s.brokerFaults {
+			if len(kinds) != len(allFaultKinds) || total != s.relayFaults+s.brokerFaults+s.slowFaults {
 				t.Fatalf("seed %d gives %d faults, of the kinds %v", seed, total, kinds)
 			}
 		}
+	}
+}
+
+func TestWithoutVolumesADiskIsOnlyEmptied(t *testing.T) {
+	kinds := map[faultKind]int{}
+	for _, f := range slices.Concat(planFaults(rand.New(rand.NewPCG(1, 1)), shortSize, false)...) {
+		kinds[f.kind]++
+	}
+	if kinds[emptyDisk] != 3 || kinds[readOnlyDisk]+kinds[fillDisk] > 0 {
+		t.Errorf("the plan has %v", kinds)
 	}
 }
 

@@ -9,6 +9,7 @@ import (
 	"os"
 	"path/filepath"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"github.com/twmb/franz-go/pkg/kgo"
@@ -43,9 +44,13 @@ type run struct {
 
 	cluster *kafka.Cluster
 	kafka   *harness.Kafka
+	proxy   *harness.Proxy // between the relays and the brokers
 	relays  []*harness.Relay
+	volumes []volume // by relay; none without the right to mount
 	// The accounts of each target.
 	plain, orders *harness.Ledger
+
+	throttled, delayed atomic.Int64 // responses to the relays
 
 	mu        sync.Mutex
 	inflicted map[faultKind]int
@@ -70,6 +75,9 @@ func (r *run) start(ctx context.Context) error {
 	if r.kafka, err = harness.Connect(r.cluster.Addrs()); err != nil {
 		return err
 	}
+	if r.proxy, err = harness.StartProxy(r.cluster.Addrs()); err != nil {
+		return err
+	}
 	ctx, cancel := context.WithTimeout(ctx, patience)
 	defer cancel()
 	if err := r.createTopics(ctx); err != nil {
@@ -83,14 +91,32 @@ func (r *run) start(ctx context.Context) error {
 	}
 	for i := range relays {
 		relay, err := harness.NewRelay(binary, filepath.Join(r.dir, fmt.Sprint("relay-", i)),
-			"--brokers", r.cluster.Bootstrap(), "--default-delay", fmt.Sprint(prefix+orders, "=", defaultDelay),
+			"--brokers", r.proxy.Bootstrap(), "--default-delay", fmt.Sprint(prefix+orders, "=", defaultDelay),
 			"--session-timeout", failover.String(), "--transaction-timeout", failover.String())
 		if err != nil {
 			return err
 		}
 		r.relays = append(r.relays, relay)
 	}
+	if err := r.mountVolumes(); err != nil {
+		return err
+	}
 	return r.startRelays(ctx)
+}
+
+// mountVolumes gives every relay a volume of its own, or none of them.
+func (r *run) mountVolumes() error {
+	for i, relay := range r.relays {
+		v, err := mountVolume(filepath.Join(filepath.Dir(relay.DataDir), "volume"))
+		if err != nil && i == 0 {
+			log.Printf("disks will only be emptied, and not filled or made read-only: %v", err)
+			return nil
+		} else if err != nil {
+			return err
+		}
+		r.volumes, relay.DataDir = append(r.volumes, v), filepath.Join(string(v), "data")
+	}
+	return nil
 }
 
 func (r *run) createTopics(ctx context.Context) error {
@@ -126,7 +152,7 @@ func (r *run) play(ctx context.Context) error {
 	playCtx, cancel := context.WithTimeout(ctx, r.duration+patience)
 	defer cancel()
 	playing, playCtx := errgroup.WithContext(playCtx)
-	for _, faults := range planFaults(r.random(0), r.size) {
+	for _, faults := range planFaults(r.random(0), r.size, len(r.volumes) > 0) {
 		playing.Go(func() error { return r.inflict(playCtx, faults) })
 	}
 	playing.Go(func() error { return r.sendPlain(playCtx) })
@@ -234,6 +260,12 @@ func (r *run) checkDeadLetters(ctx context.Context) (letters int, err error) {
 func (r *run) close() (err error) {
 	for _, relay := range r.relays {
 		err = errors.Join(err, relay.Wipe())
+	}
+	for _, v := range r.volumes {
+		err = errors.Join(err, v.unmount())
+	}
+	if r.proxy != nil {
+		r.proxy.Close()
 	}
 	for _, ledger := range []*harness.Ledger{r.plain, r.orders} {
 		if ledger != nil {
