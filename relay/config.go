@@ -88,8 +88,14 @@ type Config struct {
 	// no other way. A fixed codec can crash consumers that lack it.
 	Compression Compression
 
-	// SessionTimeout is how long a dead relay holds up its partitions. A short
-	// one takes a pause for a death.
+	// Standbys is how many other relays keep a warm copy of each partition, so that
+	// they can take over at once. Each copy costs as much disk and reading as the first.
+	Standbys int
+	// Version is the release, which the group's other members and `kdelay status` see.
+	Version string
+
+	// SessionTimeout is how long a dead relay holds up its partitions. With a
+	// short one, a GC pause can look like a crash.
 	SessionTimeout time.Duration
 	// TransactionTimeout is how long a dead relay holds up read_committed
 	// consumers of its targets. A short one aborts slow transactions.
@@ -112,7 +118,8 @@ func DefaultConfig() Config {
 		Timestamps:         BrokerTimestamps,
 		Guarantee:          ExactlyOnce,
 		Compression:        CompressionAuto,
-		SessionTimeout:     10 * time.Second,
+		Standbys:           1,
+		SessionTimeout:     6 * time.Second,
 		TransactionTimeout: 10 * time.Second,
 		DiscoveryInterval:  3 * time.Second,
 	}
@@ -134,6 +141,8 @@ func (c *Config) Validate() error {
 		return fmt.Errorf("--dead-letter-topic %q would be a delay topic itself; choose a name without the prefix %q", c.DeadLetterTopic, c.Prefix)
 	case c.RetryFor < 0:
 		return errors.New("--retry-for is negative; use 0s to dead-letter at once")
+	case c.Standbys < 0:
+		return errors.New("--standbys is negative; use 0 for none")
 	case c.SessionTimeout < time.Second:
 		return errors.New("--session-timeout is under 1s; brokers usually want 6s or more")
 	case c.TransactionTimeout < time.Second:

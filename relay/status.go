@@ -29,6 +29,7 @@ const (
 	ProblemRetention   = engine.ProblemRetention
 	ProblemDisk        = engine.ProblemDisk
 	ProblemClock       = engine.ProblemClock
+	ProblemSettings    = engine.ProblemSettings
 	ProblemEngine      = engine.ProblemEngine
 )
 

@@ -11,11 +11,11 @@ type Status struct {
 	Stalled bool
 
 	// Ready means that the relay is in the group, and has read every partition
-	// that it owns up to its checkpoint. Otherwise Waiting says what for.
+	// that it owns up to its checkpoint, and caught up on its standbys. Otherwise Waiting says what for.
 	Ready   bool
 	Waiting string
 
-	Topics   []TopicStatus // every delay topic of which it owns or owned a part, by name
+	Topics   []TopicStatus // every delay topic of which it holds or held a part, by name
 	Problems []Problem
 
 	StoreBytes    int64 // on disk
@@ -31,7 +31,11 @@ type Status struct {
 type TopicStatus struct {
 	Name, Target string
 	Owned        int // partitions
-	Partitions   int
+	// Standbys counts the partitions that it keeps a copy of, and StandbyLag the
+	// offsets that it has yet to read of them. No other figure covers those.
+	Standbys   int
+	StandbyLag int64
+	Partitions int
 
 	Pending int64
 	Unread  int64 // offsets between the relay's position and the partitions' ends
@@ -100,6 +104,7 @@ const (
 	ProblemDeadLetters ProblemKind = "dead-letters" // a dead letter cannot be written
 	ProblemRetention   ProblemKind = "retention"    // pending records are at risk, or were lost
 	ProblemEngine      ProblemKind = "engine"       // the relay itself has stopped working
+	ProblemSettings    ProblemKind = "settings"     // they differ from the group's
 	ProblemDisk        ProblemKind = "disk"
 	ProblemClock       ProblemKind = "clock"
 )
@@ -107,7 +112,7 @@ const (
 // ProblemKinds lists every kind.
 var ProblemKinds = []ProblemKind{
 	ProblemKafka, ProblemTopic, ProblemIgnored, ProblemCheckpoint, ProblemTarget,
-	ProblemDeadLetters, ProblemRetention, ProblemDisk, ProblemClock, ProblemEngine,
+	ProblemDeadLetters, ProblemRetention, ProblemDisk, ProblemClock, ProblemEngine, ProblemSettings,
 }
 
 // Problem is something that holds records up now, and needs a person.
