@@ -63,7 +63,7 @@ func TestAnOverdueBacklogStreamsThroughASmallerDiskAndACancelInTimeWins(t *testi
 // cancels of all but one. Those records are due at due, and with together all are.
 func (w *world) writeBacklogWithCancels(r route, due time.Time, timeOf func(i int, due time.Time) string) {
 	w.Helper()
-	atDue := "deliver-at="+timeHeader(due)
+	atDue := "deliver-at=" + timeHeader(due)
 	w.produce(
 		record(r.delay, "cancelled-here", "delay-id=here", atDue),
 		record(r.delay, "cancelled-there", "delay-id=there", atDue),

@@ -111,7 +111,7 @@ func (w *world) follows(later, o *order) bool {
 // know, as the broker did not stamp both.
 func (w *world) rivals(a, b *order) bool {
 	return a.id == b.id && !a.bad && !b.bad && a.txn.counts() && a.record.Partition != b.record.Partition &&
-		!w.policy.ProducerTimestamps && !(a.stamped() && b.stamped())
+		!w.policy.ProducerTimestamps && (!a.stamped() || !b.stamped())
 }
 
 func (w *world) isOwed(o *order) bool {

@@ -43,7 +43,7 @@ func (p *Partition) turnOf(key wheel.Key) int64 { return max(key.Due, p.state.Ch
 // mayLeave reports whether the front of the queue is cleared to leave once it is due.
 func (p *Partition) mayLeave(h head, unreadKeyTime int64) bool {
 	hasID := p.state.WithID.Has(h.ID)
-	return h.present && h.Due < unreadKeyTime && p.turnOf(h.Key) <= p.readThrough(hasID) && !(hasID && len(p.pendingCancels) > 0)
+	return h.present && h.Due < unreadKeyTime && p.turnOf(h.Key) <= p.readThrough(hasID) && (!hasID || len(p.pendingCancels) == 0)
 }
 
 func (p *Partition) mayPlan() bool {
