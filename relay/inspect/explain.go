@@ -12,6 +12,7 @@ import (
 	"example.com/kdelay/relay/header"
 	"example.com/kdelay/relay/internal/cluster"
 	"example.com/kdelay/relay/internal/deadletter"
+	"example.com/kdelay/relay/internal/partition"
 )
 
 // Event is something that happened to a record. The last one is its state.
@@ -31,6 +32,8 @@ const (
 	Settled Event = "settled"
 	// IsCancel is the state of a record that only cancels another.
 	IsCancel Event = "cancel"
+	// IsControl is the state of a note that a relay has left for the others.
+	IsControl Event = "control"
 	// Ignored is the state of a record in a topic that merely has the prefix.
 	Ignored Event = "ignored"
 )
@@ -73,9 +76,12 @@ func (in *Inspector) Explain(ctx context.Context, at Location, progress *Progres
 		err = fmt.Errorf("%v is no longer in Kafka; its partition now starts at offset %d", at, log.Start)
 	case in.reader.Rules().HasPrefix(at.Topic):
 		t.ParsedRecord = in.parse(log.TopicID, record)
-		if t.ParsedRecord.Cancel {
+		switch {
+		case t.ParsedRecord.control:
+			t.step(IsControl, record.Timestamp, at, "a relay wrote it as a note for the others; it cancels nothing, and is never delivered")
+		case t.ParsedRecord.Cancel:
 			t.cancel(t.ParsedRecord)
-		} else {
+		default:
 			err = t.trace(ctx, t.ParsedRecord.Source)
 		}
 	default:
@@ -146,14 +152,24 @@ func (in *Inspector) Find(ctx context.Context, filter Filter, progress *Progress
 	} else if err != nil {
 		return Location{}, err
 	}
-	var last *ParsedRecord
+	ranking, lasts := partition.NewRanking(logs[0].TopicID), make([]*ParsedRecord, len(logs)) // by partition
+	follows := func(r, other *ParsedRecord) bool {
+		return other == nil || ranking.Follows(r.contender(), other.contender())
+	}
 	err = in.reader.ReadSince(ctx, logs, time.Time{}, progress, func(record *kgo.Record) error {
+		ranking.Note(record)
 		r := in.parse(logs[0].TopicID, record)
-		if !r.Cancel && filter.matches(topic, record.Key, r.ID, r.Due) && (last == nil || r.follows(last)) {
-			last = r
+		if !r.Cancel && filter.matches(topic, record.Key, r.ID, r.Due) && follows(r, lasts[record.Partition]) {
+			lasts[record.Partition] = r
 		}
 		return nil
 	})
+	var last *ParsedRecord
+	for _, r := range lasts {
+		if r != nil && follows(r, last) {
+			last = r
+		}
+	}
 	if err != nil {
 		return Location{}, err
 	} else if last == nil {

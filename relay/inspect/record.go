@@ -34,13 +34,15 @@ type ParsedRecord struct {
 
 	schedule  header.Schedule
 	copied    bool
+	stamped   bool
+	control   bool
 	delivered bool // it has lost the headers that scheduled it
 }
 
 func (in *Inspector) parse(topicID [16]byte, record *kgo.Record) *ParsedRecord {
 	parsed := partition.Parse(topicID, record)
 	r := in.newParsedRecord(record, Location{Topic: record.Topic, Partition: record.Partition, Offset: parsed.Source}, parsed.Schedule, parsed.Err)
-	r.Sent, r.copied = time.UnixMilli(parsed.Sent), parsed.Copied
+	r.Sent, r.copied, r.stamped, r.control = time.UnixMilli(parsed.Sent), parsed.Copied, parsed.Stamped, parsed.IsControl()
 	if parsed.Cancel {
 		r.Source, r.Sent = r.Location, record.Timestamp // a cancel that the relay wrote has no earlier source
 	}
@@ -64,11 +66,9 @@ func (in *Inspector) newParsedRecord(record *kgo.Record, source Location, schedu
 	return r
 }
 
-// follows reports whether r would supersede other, if they had one id.
-func (r *ParsedRecord) follows(other *ParsedRecord) bool { return r.rank().Follows(other.rank()) }
-
-func (r *ParsedRecord) rank() partition.Rank {
-	return partition.Rank{Partition: r.Source.Partition, Origin: r.Source.Offset, Timestamp: r.Sent.UnixMilli()}
+func (r *ParsedRecord) contender() partition.Contender {
+	rank := partition.Rank{Partition: r.Source.Partition, Origin: r.Source.Offset, Timestamp: r.Sent.UnixMilli()}
+	return partition.Contender{Rank: rank, Cancel: r.Cancel, Stamped: r.stamped}
 }
 
 // Timing says in words how the headers give the due time.

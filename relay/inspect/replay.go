@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"math/rand/v2"
 	"os"
+	"slices"
 	"time"
 
 	"github.com/twmb/franz-go/pkg/kgo"
@@ -54,7 +55,31 @@ func (in *Inspector) replay(ctx context.Context, topic *cluster.DelayTopic, part
 	}
 
 	if from, needed := replay.ScanFrom(); needed && len(topic.Partitions) > 1 {
-		err = in.reader.ReadSince(ctx, topic.Logs(), time.UnixMilli(from), progress, replay.Scan)
+		if err = in.readArrivedSince(ctx, topic.Logs(), time.UnixMilli(from), progress, replay.Scan); err == nil {
+			err = replay.EndScan()
+		}
 	}
 	return pending, err
+}
+
+// readArrivedSince reads a delay topic's logs from a time on. Old timestamps can hide
+// records that arrived since, so before it hands on an arrival it goes back for those.
+func (in *Inspector) readArrivedSince(ctx context.Context, logs []cluster.PartitionLog, since time.Time, progress *Progress, handle func(*kgo.Record) error) error {
+	var log cluster.PartitionLog
+	readFrom := int64(partition.NoOffset)
+	return in.reader.ReadSince(ctx, logs, since, progress, func(record *kgo.Record) error {
+		if readFrom == partition.NoOffset || record.Partition != log.Number {
+			log = logs[slices.IndexFunc(logs, func(l cluster.PartitionLog) bool { return l.Number == record.Partition })]
+			readFrom = record.Offset
+		}
+		if first, ok := partition.FirstArrived(log.TopicID, record); ok && max(first, log.Start) < readFrom {
+			first = max(first, log.Start)
+			progress.Expect(readFrom - first)
+			if err := in.reader.ReadEach(ctx, log, first, readFrom, progress, handle); err != nil {
+				return err
+			}
+			readFrom = first
+		}
+		return handle(record)
+	})
 }

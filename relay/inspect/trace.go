@@ -15,6 +15,7 @@ import (
 	"example.com/kdelay/relay/header"
 	"example.com/kdelay/relay/internal/cluster"
 	"example.com/kdelay/relay/internal/deadletter"
+	"example.com/kdelay/relay/internal/partition"
 )
 
 const (
@@ -39,7 +40,15 @@ type history struct {
 	source      Location
 	first, last *ParsedRecord // among it and its copies; nil if Kafka has dropped them all
 	copies      int
-	successor   *ParsedRecord // the first later record with its id
+	rivals      []partition.Contender // the other records with its id
+	ranking     *partition.Ranking
+}
+
+// successor is the first later record with the same id.
+type successor struct {
+	Location  Location
+	Cancel    bool
+	WrittenAt time.Time
 }
 
 func (t *tracer) step(event Event, at time.Time, where Location, detail string) {
@@ -118,7 +127,7 @@ func (t *tracer) trace(ctx context.Context, source Location) error {
 }
 
 func (t *tracer) historyOf(ctx context.Context, p cluster.DelayPartition, source Location) (*history, error) {
-	l := &history{source: source}
+	l := &history{source: source, ranking: partition.NewRanking(p.TopicID)}
 	_, to := p.Span()
 	t.progress.Expect(to - max(p.Start, source.Offset))
 	return l, t.reader.ReadEach(ctx, p.PartitionLog, source.Offset, to, t.progress, func(record *kgo.Record) error {
@@ -137,12 +146,31 @@ func (t *tracer) historyOf(ctx context.Context, p cluster.DelayPartition, source
 	})
 }
 
-// consider keeps r if it is the earliest record so far that supersedes this one.
+// consider keeps what r may say about which record superseded this one.
 func (l *history) consider(r *ParsedRecord) {
-	sameID := r.ID != nil && slices.Equal(r.ID, l.first.ID)
-	if sameID && !r.copied && r.follows(l.first) && (l.successor == nil || l.successor.follows(r)) {
-		l.successor = r
+	if r.control {
+		l.ranking.Note(r.Record)
+	} else if r.ID != nil && slices.Equal(r.ID, l.first.ID) && !r.copied {
+		l.rivals = append(l.rivals, r.contender())
 	}
+}
+
+// successor returns nil if no record that was considered supersedes this one.
+func (l *history) successor() *successor {
+	var first *partition.Contender
+	for _, c := range l.rivals {
+		if l.ranking.Follows(c, l.first.contender()) && (first == nil || l.ranking.Follows(*first, c)) {
+			first = &c
+		}
+	}
+	if first == nil {
+		return nil
+	}
+	return &successor{Location{Topic: l.source.Topic, Partition: first.Partition, Offset: first.Origin}, first.Cancel, l.writtenAt(*first)}
+}
+
+func (l *history) writtenAt(c partition.Contender) time.Time {
+	return time.UnixMilli(l.ranking.WrittenAt(c))
 }
 
 func (t *tracer) findSuccessorElsewhere(ctx context.Context, topic *cluster.DelayTopic, l *history) error {
@@ -150,7 +178,7 @@ func (t *tracer) findSuccessorElsewhere(ctx context.Context, topic *cluster.Dela
 		return nil
 	}
 	others := slices.DeleteFunc(topic.Logs(), func(log cluster.PartitionLog) bool { return log.Number == l.source.Partition })
-	return t.reader.ReadSince(ctx, others, l.first.Sent, t.progress, func(record *kgo.Record) error {
+	return t.readArrivedSince(ctx, others, l.writtenAt(l.first.contender()), t.progress, func(record *kgo.Record) error {
 		l.consider(t.parse(others[0].TopicID, record))
 		return nil
 	})
@@ -188,8 +216,9 @@ func (t *tracer) traceSettled(ctx context.Context, topic *cluster.DelayTopic, l 
 			sent = l.first.Sent
 		}
 	}
-	if l.successor != nil && (repeats || l.successor.Sent.Before(due)) {
-		t.superseded(l.successor)
+	next := l.successor()
+	if next != nil && (repeats || next.WrittenAt.Before(due)) {
+		t.superseded(next)
 		return nil
 	}
 
@@ -212,10 +241,10 @@ func (t *tracer) traceSettled(ctx context.Context, topic *cluster.DelayTopic, l 
 	}
 
 	switch {
-	case l.successor != nil && len(t.Unknowns) == unknowns:
-		t.superseded(l.successor)
-	case l.successor != nil:
-		t.step(Settled, time.Time{}, Location{}, fmt.Sprintf("%v has its id but came after its due time, and so took effect only if the relay was late", l.successor.Location))
+	case next != nil && len(t.Unknowns) == unknowns:
+		t.superseded(next)
+	case next != nil:
+		t.step(Settled, time.Time{}, Location{}, fmt.Sprintf("%v has its id but came after its due time, and so took effect only if the relay was late", next.Location))
 	case l.last == nil:
 		t.step(Settled, time.Time{}, Location{}, "it is not pending, and no trace of it was found")
 	default:
@@ -224,11 +253,11 @@ func (t *tracer) traceSettled(ctx context.Context, topic *cluster.DelayTopic, l 
 	return nil
 }
 
-func (t *tracer) superseded(by *ParsedRecord) {
+func (t *tracer) superseded(by *successor) {
 	if by.Cancel {
-		t.step(Cancelled, by.Sent, by.Location, "")
+		t.step(Cancelled, by.WrittenAt, by.Location, "")
 	} else {
-		t.step(Replaced, by.Sent, by.Location, "that record has the same id")
+		t.step(Replaced, by.WrittenAt, by.Location, "that record has the same id")
 	}
 }
 

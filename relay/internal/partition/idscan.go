@@ -67,11 +67,16 @@ type idEvent struct {
 }
 
 func (e *idEvent) supersedes(h holder, p *Partition) bool {
+	return e.outranks(h, p.state.Number, p.state.Arrivals)
+}
+
+// outranks takes the number and the arrivals of the holder's partition.
+func (e *idEvent) outranks(h holder, number int32, arrived arrivals) bool {
 	own := Rank{Partition: e.partition, Timestamp: e.arrival.timestampOf(e.sent)}
-	other := Rank{Partition: p.state.Number, Timestamp: h.sent}
+	other := Rank{Partition: number, Timestamp: h.sent}
 	switch {
 	case !h.stamped:
-		other.Timestamp = p.state.Arrivals.covering(h.origin).timestampOf(h.sent)
+		other.Timestamp = arrived.covering(h.origin).timestampOf(h.sent)
 	case e.cancel && e.arrival != nil:
 		// The broker's timestamp and the producer's cannot be compared, but an arrival can.
 		own.Timestamp = e.arrival.Ms

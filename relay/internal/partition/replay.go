@@ -11,10 +11,10 @@ import (
 
 // Replay works out which records of a topic are pending, as its owners would,
 // but keeps no payload and plans nothing. Begin and Read every partition of
-// interest; then, if ScanFrom says so, Scan all the topic's partitions.
+// interest; then, if ScanFrom says so, Scan all the topic's partitions, and EndScan.
 type Replay struct {
 	topic    *Topic
-	unranked []idEvent // that their arrivals may yet give an effect
+	unranked []idEvent // that wait for their arrivals
 }
 
 // NewReplay returns a replay of a topic on a store that is used for no other.
@@ -45,8 +45,15 @@ func (r *Replay) Read(record *kgo.Record, now int64) error {
 func (r *Replay) ScanFrom() (ms int64, needed bool) {
 	from := int64(Never)
 	for _, p := range r.topic.owned {
-		if p.state.Pending.Len() > 0 {
-			from = min(from, p.scanFrom())
+		first, ok := p.state.Pending.First()
+		if !ok {
+			continue
+		}
+		from = min(from, p.scanFrom())
+		for _, a := range p.state.Arrivals {
+			if a.Live && a.Last >= first { // its producer's clock may be ahead
+				from = min(from, max(p.state.Checkpoint.Scanned, a.Ms))
+			}
 		}
 	}
 	return max(0, from-skewMs), from != Never && !r.topic.ProducerTimestamps
@@ -64,22 +71,39 @@ func (r *Replay) Scan(record *kgo.Record) error {
 			}
 			return covered
 		})
-	} else if event, ok := r.topic.eventOf(record, &parsed); ok && r.apply(event) && !event.stamped && len(r.unranked) < maxIDEvents {
-		r.unranked = append(r.unranked, event)
+	} else if event, ok := r.topic.eventOf(record, &parsed); ok {
+		if event.stamped || len(r.unranked) >= maxIDEvents {
+			r.apply(event)
+		} else if r.hasRival(event) {
+			r.unranked = append(r.unranked, event)
+		}
 	}
 	return r.topic.store.Err()
 }
 
-// apply reports whether the event leaves a record of its id pending in another partition.
-func (r *Replay) apply(event idEvent) (left bool) {
+// EndScan lets the records that have no arrival rank by their own timestamps.
+func (r *Replay) EndScan() error {
+	for _, event := range r.unranked {
+		r.apply(event)
+	}
+	r.unranked = nil
+	return r.topic.store.Err()
+}
+
+// hasRival reports whether a record of the event's id is pending in another partition.
+func (r *Replay) hasRival(event idEvent) bool {
+	return slices.ContainsFunc(r.topic.store.holders(event.key), func(h holder) bool {
+		p := r.topic.store.byIndexID[h.indexID]
+		return p.state.Number != event.partition && p.state.Pending.Has(h.offset)
+	})
+}
+
+func (r *Replay) apply(event idEvent) {
 	for _, h := range r.topic.store.holders(event.key) {
 		if p := r.topic.store.byIndexID[h.indexID]; event.supersedes(h, p) {
 			p.settle(h.offset)
-		} else {
-			left = left || p.state.Number != event.partition && p.state.Pending.Has(h.offset)
 		}
 	}
-	return left
 }
 
 // Pending returns the pending offsets of a partition that was begun.
