@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"log"
+	"math"
 	"time"
 
 	"github.com/twmb/franz-go/pkg/kadm"
@@ -16,7 +17,7 @@ import (
 // Kafka lets a burst pass, so the outage counts from the first throttled response.
 func (r *run) strikeQuota(ctx context.Context, f fault) error {
 	const bytesPerRecord = 150
-	bytesPerSecond := float64(r.records) * bytesPerRecord / r.duration.Seconds() / brokers / 2
+	bytesPerSecond := math.Ceil(float64(r.records) * bytesPerRecord / r.duration.Seconds() / brokers / 2) // Kafka refuses a fraction
 	before := r.throttled.Load()
 	defer harness.Rewrite(r.proxy, func(_ *kmsg.ProduceRequest, response *kmsg.ProduceResponse) {
 		if response.ThrottleMillis > 0 {
