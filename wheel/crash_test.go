@@ -61,7 +61,7 @@ func TestAStoreOpensWholeWheneverItsProcessIsKilled(t *testing.T) {
 		t.Skip("elsewhere a store cannot tell a kill from a power cut")
 	}
 	dir, random := t.TempDir(), rand.New(rand.NewPCG(1, 1))
-	for kill := range *kills {
+	for kill := range sized(*kills, min(*kills, 3)) {
 		victim := exec.CommandContext(t.Context(), os.Args[0], "-test.run", t.Name(), "-victim", dir)
 		output, err := victim.StdoutPipe()
 		if err == nil {

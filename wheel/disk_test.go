@@ -40,11 +40,12 @@ func await(t *testing.T, what string, done func() bool) {
 }
 
 func TestBadgerAgreesWithASortedListAcrossReopening(t *testing.T) {
-	const rounds, perRound = 12, 3000
+	const perRound = 3000
+	rounds := sized[int64](12, 3)
 	dir, random, now := t.TempDir(), rand.New(rand.NewPCG(1, 2)), int64(epochMs)
 	var list []wheel.Item
 	var wheelID uint64
-	for round := range int64(rounds) {
+	for round := range rounds {
 		backend := openDisk(t, dir)
 		store, state := openStore(t, backend, smallLimits())
 		w := store.Wheel(wheelID, everything)
@@ -56,7 +57,7 @@ func TestBadgerAgreesWithASortedListAcrossReopening(t *testing.T) {
 
 		for n := range int64(perRound) {
 			size := random.IntN(300)
-			if round == 1 && n == 0 {
+			if round == 1 && n == 0 && !testing.Short() {
 				size = 20 << 20 // more than one value of Badger's
 			}
 			item := itemDue(now+1+random.Int64N(min(int64(1)<<random.IntN(43), centuryMs)), round*perRound+n, size)

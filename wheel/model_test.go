@@ -23,6 +23,7 @@ const (
 
 func TestMain(m *testing.M) {
 	// These are defaults: -rapid.seed and -rapid.checks try other histories.
+	// With -short, rapid itself tries a fifth as many, of half the length.
 	for name, value := range map[string]string{"rapid.seed": "1", "rapid.steps": "120", "rapid.checks": "300"} {
 		if err := flag.Set(name, value); err != nil {
 			log.Fatal(err)

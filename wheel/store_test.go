@@ -13,6 +13,15 @@ import (
 
 func everything(int64) bool { return true }
 
+// sized picks a test's size. The short one is for the race detector, which makes
+// every byte cost some ten times as much.
+func sized[T any](full, short T) T {
+	if testing.Short() {
+		return short
+	}
+	return full
+}
+
 func openStore(t *testing.T, backend wheel.Backend, limits wheel.Limits) (*wheel.Store, []byte) {
 	t.Helper()
 	store, state, err := wheel.Open(backend, limits)
@@ -133,7 +142,8 @@ func TestASaveLeavesInMemoryWhatIsAboutToLeave(t *testing.T) {
 }
 
 func TestAPeakInOneMillisecondStreamsInBoundedMemory(t *testing.T) {
-	const count, payloadBytes, mostHeap = 300_000, 200, 6 << 20
+	const payloadBytes, mostHeap = 200, 6 << 20
+	count := sized(300_000, 60_000)
 	backend := wheeltest.NewMemory()
 	store, _ := openStore(t, backend, smallLimits())
 	w := store.NewWheel(everything)
@@ -149,7 +159,7 @@ func TestAPeakInOneMillisecondStreamsInBoundedMemory(t *testing.T) {
 		if item, ok := w.Pop(); !ok || item.ID != id {
 			t.Fatalf("popped %v (%t), want id %d", item.Key, ok, id)
 		}
-		if id%(count/4) != 0 {
+		if id%int64(count/4) != 0 {
 			continue
 		}
 		// The allocator rounds the backend's own blobs up by as much as an eighth.
@@ -190,7 +200,8 @@ func TestATrickleDoesNotLeaveAChunkForEachSave(t *testing.T) {
 }
 
 func TestTheIndexFollowsItsKeysAndNotItsChanges(t *testing.T) {
-	const keys, changes = 3000, 200_000
+	const keys = 3000
+	changes := sized(200_000, 40_000)
 	backend := wheeltest.NewMemory()
 	store, _ := openStore(t, backend, smallLimits())
 	for n := range uint64(changes) {

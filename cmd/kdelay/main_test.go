@@ -58,6 +58,8 @@ func TestStories(t *testing.T) {
 			env.Defer(func() { _ = errors.Join(holder.Close(), listener.Close()) })
 			env.Setenv("KDELAY_BROKERS", holder.LocalAddr().String())
 			env.Setenv("KDELAY_HTTP", "127.0.0.1:0")
+			// Under the race detector, every command would sleep for a second as it exits.
+			env.Setenv("GORACE", "atexit_sleep_ms=0 "+os.Getenv("GORACE"))
 			return nil
 		},
 	})

@@ -25,6 +25,9 @@ func (o *owner) awaitRoom(overBytes int64) {
 }
 
 func TestTwiceAVolumeStreamsThroughIt(t *testing.T) {
+	if testing.Short() {
+		t.Skip("writes half a gigabyte")
+	}
 	const count = 240_000_000 / itemBytes
 	random := rand.New(rand.NewPCG(1, 1))
 	for name, dueOf := range map[string]func(n int) int64{
@@ -60,13 +63,17 @@ func TestTwiceAVolumeStreamsThroughIt(t *testing.T) {
 }
 
 func TestASmallWheelGoesOnBesideOneThatTakesAllTheRoom(t *testing.T) {
-	for _, size := range []string{"64m", "128m"} {
+	sizes, rounds := []string{"64m", "128m"}, int64(1500)
+	if testing.Short() {
+		sizes, rounds = sizes[:1], 400
+	}
+	for _, size := range sizes {
 		t.Run(size, func(t *testing.T) {
 			o := openOwner(t, filepath.Join(mountVolume(t, "size="+size), "store"))
 			large, small := o.store.NewWheel(everything), o.store.NewWheel(everything)
 			random := rand.New(rand.NewPCG(1, 1))
 			// The two share every log file, and the large one takes any room that comes free.
-			for round := range int64(1500) {
+			for round := range rounds {
 				for n := 0; n < 100 && o.store.Room() > 0; n++ {
 					o.add(large, laterMs+random.Int64N(600_000), itemBytes)
 				}
