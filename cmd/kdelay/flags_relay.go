@@ -42,6 +42,7 @@ func deliveryFlags() []cli.Flag {
 		&cli.StringSliceFlag{Category: relayCategory, Name: "rate", Usage: "`TOPIC=N`: at most N deliveries a second from a delay topic"},
 		&cli.StringFlag{Category: relayCategory, Name: "guarantee", Value: string(defaults.Guarantee), Usage: "`NAME`: exactly-once, or at-least-once for brokers without transactions"},
 		compressionFlag(),
+		&cli.IntFlag{Category: relayCategory, Name: "standbys", Value: defaults.Standbys, Config: cli.IntegerConfig{Base: 10}, Usage: "`N` other relays keep a warm copy of each partition on their disks; 0 for none"},
 		delayFlag("session-timeout", defaults.SessionTimeout, "`DELAY` for which a dead relay holds up its partitions"),
 		delayFlag("transaction-timeout", defaults.TransactionTimeout, "`DELAY` for which a dead relay holds up its targets' consumers"),
 	}
@@ -63,7 +64,7 @@ func delayFlag(name string, value time.Duration, usage string) cli.Flag {
 // the rest at their defaults. Client is empty, and Logger discards.
 func relayConfig(cmd *cli.Command) (relay.Config, error) {
 	config := relay.DefaultConfig()
-	config.Logger = slog.New(slog.DiscardHandler)
+	config.Logger, config.Version = slog.New(slog.DiscardHandler), version()
 	if cmd.Count("prefix") > 1 {
 		return config, errors.New("--prefix is given twice, but one relay serves one prefix; keep one, and give the other prefix a relay of its own, with another --group")
 	}
@@ -76,6 +77,9 @@ func relayConfig(cmd *cli.Command) (relay.Config, error) {
 	setChoice(cmd, "guarantee", &config.Guarantee)
 	setChoice(cmd, "compression", &config.Compression)
 	config.AllowTargets = list(cmd, "allow-target")
+	if cmd.IsSet("standbys") {
+		config.Standbys = cmd.Int("standbys")
+	}
 
 	var err error
 	for name, field := range map[string]*time.Duration{

@@ -114,7 +114,7 @@ func serve(ctx context.Context, config relay.Config, listener net.Listener, prof
 	}
 	server := &http.Server{
 		Handler: admin.New(admin.Options{
-			Status: running.Status, Group: inspector.Status, Registry: registry, Profiling: profiling, Version: version(),
+			Status: running.Status, Group: inspector.Status, Registry: registry, Profiling: profiling, Version: config.Version,
 		}),
 		ReadHeaderTimeout: 10 * time.Second,
 		IdleTimeout:       2 * time.Minute,
@@ -132,7 +132,7 @@ func serve(ctx context.Context, config relay.Config, listener net.Listener, prof
 			return nil
 		})
 	}
-	config.Logger.Info("starting", "version", version(), "group", config.Group, "data_dir", config.DataDir, "http", page)
+	config.Logger.Info("starting", "version", config.Version, "group", config.Group, "data_dir", config.DataDir, "http", page)
 	tasks.Go(func() error {
 		// The server outlives the relay, so that probes see it alive while it stops.
 		err := running.Run(ctx)

@@ -86,15 +86,23 @@ func TestTheManualsFileHoweverItIsSaved(t *testing.T) {
 func TestEachFlagReachesItsSetting(t *testing.T) {
 	got, _ := settingsOfRun(t, "", strings.Fields(`--group g --data-dir d --prefix p. --dead-letter-topic dead
 		--allow-target a,b* --allow-target c --retry-for 7d --partitioner CRC32 --timestamps producer
-		--default-delay p.a=1h30m --rate p.a=0.5,p.b=2 --guarantee at_least_once --compression LZ4 --session-timeout 6s --transaction-timeout PT1M`)...)
+		--default-delay p.a=1h30m --rate p.a=0.5,p.b=2 --guarantee at_least_once --compression LZ4 --standbys 2 --session-timeout 7s --transaction-timeout PT1M`)...)
 	want := relay.Config{
-		Logger: got.Logger, DiscoveryInterval: relay.DefaultConfig().DiscoveryInterval,
+		Logger: got.Logger, DiscoveryInterval: relay.DefaultConfig().DiscoveryInterval, Version: version(), Standbys: 2,
 		Group: "g", DataDir: "d", Prefix: "p.", DeadLetterTopic: "dead", AllowTargets: []string{"a", "b*", "c"},
 		RetryFor: 7 * 24 * time.Hour, Partitioner: relay.PartitionCRC32, Timestamps: relay.ProducerTimestamps,
 		DefaultDelays: map[string]time.Duration{"p.a": 90 * time.Minute}, Rates: map[string]float64{"p.a": 0.5, "p.b": 2},
-		Guarantee: relay.AtLeastOnce, Compression: relay.CompressionLZ4, SessionTimeout: 6 * time.Second, TransactionTimeout: time.Minute,
+		Guarantee: relay.AtLeastOnce, Compression: relay.CompressionLZ4, SessionTimeout: 7 * time.Second, TransactionTimeout: time.Minute,
 	}
 	if !reflect.DeepEqual(got, want) {
 		t.Errorf("got  %+v\nwant %+v", got, want)
+	}
+}
+
+func TestNoStandbysIsNotTheDefault(t *testing.T) {
+	for file, want := range map[string]int{"": 1, "standbys: 0": 0} {
+		if got, _ := settingsOfRun(t, file); got.Standbys != want {
+			t.Errorf("the file %q gives %d standbys, want %d", file, got.Standbys, want)
+		}
 	}
 }
