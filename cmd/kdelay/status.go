@@ -13,13 +13,17 @@ import (
 	"example.com/kdelay/relay/inspect"
 )
 
+// rebalanceWait is how long status waits for a rebalance to end. Most take less.
+const rebalanceWait = 2 * time.Second
+
 func statusCommand() *cli.Command {
 	return &cli.Command{
 		Name:      "status",
-		Usage:     "Count each delay topic's records",
+		Usage:     "Count each delay topic's records, and list the relays",
 		ArgsUsage: "[TOPIC...]",
 		Description: "Shows the whole group's counts as of its last checkpoints, and works while no relay runs.\n" +
-			"UNREAD is the offsets that no relay has counted yet; 'kdelay list' reads those too.",
+			"UNREAD is the offsets that no relay has counted yet; 'kdelay list' reads those too.\n" +
+			"Then it lists the group's relays, and says which have other settings than the group's.",
 		Flags: reportFlags(),
 		Action: func(ctx context.Context, cmd *cli.Command) error {
 			return inspecting(ctx, cmd, func(config relay.Config, inspector *inspect.Inspector) error {
@@ -33,6 +37,10 @@ type statusReport struct {
 	Group  string      `json:"group"`
 	Relays int         `json:"relays"`
 	Topics []statusRow `json:"topics"`
+
+	Protocol    string      `json:"protocol,omitempty"`
+	Rebalancing bool        `json:"rebalancing"`
+	Members     []memberRow `json:"members"`
 }
 
 type statusRow struct {
@@ -55,9 +63,13 @@ func showStatus(ctx context.Context, cmd *cli.Command, config relay.Config, insp
 	if err != nil {
 		return err
 	}
-	report := statusReport{Group: config.Group, Topics: []statusRow{}}
-	if report.Relays, err = inspector.Relays(ctx); err != nil {
+	group, err := inspector.Group(ctx, rebalanceWait)
+	if err != nil {
 		return err
+	}
+	report := statusReport{
+		Group: config.Group, Relays: len(group.Members), Topics: []statusRow{},
+		Protocol: group.Protocol, Rebalancing: group.Rebalancing, Members: memberRows(group, names),
 	}
 
 	var counts table
@@ -81,14 +93,15 @@ func showStatus(ctx context.Context, cmd *cli.Command, config relay.Config, insp
 		return cmp.Or(writeJSON(cmd.Writer, report, "  "), incomplete)
 	case len(topics) == 0:
 		remark(cmd, "No topic that you can see starts with %s.", config.Prefix)
-		return nil
-	}
-	if err := counts.flush(cmd.Writer); err != nil {
-		return err
+	default:
+		if err := counts.flush(cmd.Writer); err != nil {
+			return err
+		}
 	}
 	switch {
 	case report.Relays > 0:
-		remark(cmd, "\nGroup %s has %s.", config.Group, counted(report.Relays, "relay"))
+		return cmp.Or(showMembers(cmd, config.Group, group, report.Members), incomplete)
+	case len(topics) == 0:
 	case slices.ContainsFunc(topics, func(t inspect.TopicCounts) bool { return t.Checkpoints > 0 }):
 		remark(cmd, "\nNo relay runs in group %s, so nothing is being delivered. The counts are from when the last one stopped.", config.Group)
 	default:

@@ -1,12 +1,8 @@
 package inspect
 
 import (
-	"cmp"
 	"context"
-	"errors"
 	"time"
-
-	"github.com/twmb/franz-go/pkg/kerr"
 
 	"example.com/kdelay/relay/internal/cluster"
 )
@@ -68,15 +64,4 @@ func countsOf(t cluster.DelayTopic) TopicCounts {
 		}
 	}
 	return counts
-}
-
-// Relays returns how many relays are in the group. A dead one counts until its
-// session times out.
-func (in *Inspector) Relays(ctx context.Context) (int, error) {
-	groups, err := in.reader.Admin.DescribeGroups(ctx, in.reader.Config.Group)
-	group := groups[in.reader.Config.Group]
-	if err = cmp.Or(err, group.Err); err != nil && !errors.Is(err, kerr.GroupIDNotFound) {
-		return 0, in.reader.ExplainGroupError(err)
-	}
-	return len(group.Members), nil
 }

@@ -192,7 +192,7 @@ func (t *tracer) whyPending(ctx context.Context, r *ParsedRecord) string {
 	if !r.Due.IsZero() && time.Now().Before(r.Due) {
 		return "it waits for its due time"
 	}
-	if relays, err := t.Relays(ctx); err == nil && relays == 0 {
+	if group, err := t.Group(ctx, 0); err == nil && len(group.Members) == 0 {
 		return fmt.Sprintf("it waits for a relay, as none runs in group %s", t.reader.Config.Group)
 	}
 	if r.Due.IsZero() {
