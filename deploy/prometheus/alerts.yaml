@@ -47,6 +47,31 @@ groups:
         annotations:
           summary: "{{ $value | humanize }} offsets of {{ $labels.topic }} are unread."
 
+      - alert: KdelayStandbyBehind
+        # Nothing is late yet, but a takeover would have to read all this first.
+        expr: kdelay_standby_lag_records > 100000
+        for: 15m
+        labels: {severity: warning}
+        annotations:
+          summary: "The standbys of {{ $labels.topic }} on {{ $labels.instance }} are {{ $value | humanize }} offsets behind."
+
+      - alert: KdelayThrottled
+        expr: rate(kdelay_throttled_seconds_total[5m]) > 0.25
+        for: 10m
+        labels: {severity: warning}
+        annotations:
+          summary: "A Kafka quota delays {{ $labels.instance }} for {{ $value | humanizePercentage }} of the time."
+
+      - alert: KdelaySlow
+        # Pauses too short for an engine problem, but again and again.
+        expr: |
+          avg_over_time(kdelay_status_age_seconds[5m]) > 1
+          unless on (namespace, job, instance) kdelay_problems{kind="engine"} > 0
+        for: 10m
+        labels: {severity: warning}
+        annotations:
+          summary: "{{ $labels.instance }} is often held up; its figures are {{ $value | humanizeDuration }} old on average."
+
       - alert: KdelayHeld
         expr: max by (namespace, job, topic) (kdelay_held_seconds) > 60
         for: 1m
@@ -100,14 +125,22 @@ groups:
 
       - alert: KdelayStopped
         # With these, records can go unread, and so never show as overdue.
-        expr: group by (namespace, job, topic, kind) (kdelay_problems{kind=~"topic|checkpoint|dead-letters|disk"} > 0)
+        expr: group by (namespace, job, topic, kind) (kdelay_problems{kind=~"topic|checkpoint|dead-letters|disk|engine"} > 0)
         for: 2m
         labels: {severity: critical}
         annotations:
-          summary: 'A {{ $labels.kind }} problem stops {{ or $labels.topic "a relay" }}; the page and the log give the cure.'
+          summary: 'The {{ $labels.kind }} problem stops {{ or $labels.topic "a relay" }}; the page and the log give the cure.'
+
+      - alert: KdelaySettingsDiffer
+        # A rolling change of settings has this problem for a while, by design.
+        expr: group by (namespace, job, instance) (kdelay_problems{kind="settings"} > 0)
+        for: 15m
+        labels: {severity: warning}
+        annotations:
+          summary: "{{ $labels.instance }} delivers nothing, as its settings are not the group's; kdelay status names the flags."
 
       - alert: KdelayProblem
-        expr: group by (namespace, job, topic, kind) (kdelay_problems{kind!~"topic|checkpoint|dead-letters|disk|ignored"} > 0)
+        expr: group by (namespace, job, topic, kind) (kdelay_problems{kind!~"topic|checkpoint|dead-letters|disk|engine|settings|ignored"} > 0)
         for: 5m
         labels: {severity: warning}
         annotations:

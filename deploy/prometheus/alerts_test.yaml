@@ -79,6 +79,60 @@ tests:
           - exp_labels: {severity: warning, topic: delay-orders}
             exp_annotations: {summary: 1.4M offsets of delay-orders are unread.}
 
+  - name: a standby may take some minutes to warm up
+    interval: 1m
+    input_series:
+      - {series: 'kdelay_standby_lag_records{topic="delay-orders", instance="a"}', values: 1000000-100000x9 40x10}
+      - {series: 'kdelay_standby_lag_records{topic="delay-orders", instance="b"}', values: 200000+10000x20}
+    alert_rule_test:
+      - {alertname: KdelayStandbyBehind, eval_time: 8m}
+      - alertname: KdelayStandbyBehind
+        eval_time: 20m
+        exp_alerts:
+          - exp_labels: {severity: warning, topic: delay-orders, instance: b}
+            exp_annotations: {summary: The standbys of delay-orders on b are 400k offsets behind.}
+
+  - name: a quota that is met now and then is no alarm
+    interval: 1m
+    input_series:
+      - {series: 'kdelay_throttled_seconds_total{instance="a"}', values: 0+2x20}
+      - {series: 'kdelay_throttled_seconds_total{instance="b"}', values: 0+30x20}
+    alert_rule_test:
+      - alertname: KdelayThrottled
+        eval_time: 20m
+        exp_alerts:
+          - exp_labels: {severity: warning, instance: b}
+            exp_annotations: {summary: A Kafka quota delays b for 50% of the time.}
+
+  - name: one slow step passes, many do not, and a stall is an engine problem
+    interval: 1m
+    input_series:
+      - {series: 'kdelay_status_age_seconds{instance="a"}', values: 0x13 8 0}
+      - {series: 'kdelay_status_age_seconds{instance="b"}', values: 3x15}
+      - {series: 'kdelay_status_age_seconds{instance="c"}', values: 0+60x15}
+      - {series: 'kdelay_problems{kind="engine", instance="b"}', values: 0x15}
+      - {series: 'kdelay_problems{kind="engine", instance="c"}', values: 1x15}
+    alert_rule_test:
+      - alertname: KdelaySlow
+        eval_time: 15m
+        exp_alerts:
+          - exp_labels: {severity: warning, instance: b}
+            exp_annotations: {summary: b is often held up; its figures are 3s old on average.}
+
+  - name: a rolling change of settings passes, one that is left half done does not
+    interval: 1m
+    input_series:
+      - {series: 'kdelay_problems{kind="settings", instance="a"}', values: 1x8 0x12}
+      - {series: 'kdelay_problems{kind="settings", instance="b"}', values: 1x20}
+    alert_rule_test:
+      - {alertname: KdelaySettingsDiffer, eval_time: 8m}
+      - {alertname: KdelayProblem, eval_time: 20m}
+      - alertname: KdelaySettingsDiffer
+        eval_time: 20m
+        exp_alerts:
+          - exp_labels: {severity: warning, instance: b}
+            exp_annotations: {summary: "b delivers nothing, as its settings are not the group's; kdelay status names the flags."}
+
   - name: short transactions are normal
     interval: 1m
     input_series:
@@ -165,12 +219,15 @@ tests:
       - {series: 'kdelay_problems{kind="topic", topic="delay-orders", instance="a"}', values: 1x10}
       - {series: 'kdelay_problems{kind="topic", topic="delay-orders", instance="b"}', values: 1x10}
       - {series: 'kdelay_problems{kind="clock"}', values: 1x10}
+      - {series: 'kdelay_problems{kind="engine"}', values: 1x10}
     alert_rule_test:
       - alertname: KdelayStopped
         eval_time: 10m
         exp_alerts:
           - exp_labels: {severity: critical, kind: topic, topic: delay-orders}
-            exp_annotations: {summary: A topic problem stops delay-orders; the page and the log give the cure.}
+            exp_annotations: {summary: The topic problem stops delay-orders; the page and the log give the cure.}
+          - exp_labels: {severity: critical, kind: engine}
+            exp_annotations: {summary: The engine problem stops a relay; the page and the log give the cure.}
       - alertname: KdelayProblem
         eval_time: 10m
         exp_alerts:

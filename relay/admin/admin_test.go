@@ -15,7 +15,7 @@ import (
 func busyStatus() relay.Status {
 	now := time.Now()
 	orders := relay.TopicStatus{
-		Name: "delay-orders", Target: "orders", Owned: 3, Partitions: 6,
+		Name: "delay-orders", Target: "orders", Owned: 3, Partitions: 6, Standbys: 2, StandbyLag: 4500,
 		Pending: 1200, Unread: 7, Retention: 168 * time.Hour,
 		NextDue: now.Add(-90 * time.Second), HeldSince: now.Add(-20 * time.Second), RetainedUntil: now.Add(96 * time.Hour),
 		Delivered: 1000, Cancelled: 31, Replaced: 32, LostOffsets: 33,
@@ -32,7 +32,7 @@ func busyStatus() relay.Status {
 		Ready:      true,
 		Topics:     []relay.TopicStatus{mail, orders},
 		StoreBytes: 3 << 20, DiskFreeBytes: 5 << 30, StoreRebuilds: 1,
-		Committed: 70, Aborted: 2, Unknown: 1,
+		Committed: 70, Aborted: 2, Unknown: 1, Throttled: 90 * time.Second,
 	}
 }
 

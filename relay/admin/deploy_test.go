@@ -17,6 +17,8 @@ import (
 	"github.com/twmb/franz-go/pkg/kgo"
 	"github.com/twmb/franz-go/plugin/kprom"
 	"go.yaml.in/yaml/v3"
+
+	"example.com/kdelay/relay"
 )
 
 // These tests hold the alerts, the dashboard, the manifests and the docs to
@@ -200,7 +202,7 @@ func TestDashboardQueriesParse(t *testing.T) {
 	promtool(t, "", "check", "rules", path)
 }
 
-func TestOnlyReadinessProbesNeedKafka(t *testing.T) {
+func TestProbesPaceUpdatesAndRestartOnlyAStalledRelay(t *testing.T) {
 	type probe struct {
 		HTTPGet struct{ Path string } `yaml:"httpGet"`
 	}
@@ -221,13 +223,22 @@ func TestOnlyReadinessProbesNeedKafka(t *testing.T) {
 		t.Fatal(err)
 	}
 	container := set.Spec.Template.Spec.Containers[0]
-	cutOff := busyStatus()
-	cutOff.Ready = false
-	handler := New(Options{Status: fixed(cutOff)})
-
-	get(t, handler, container.Startup.HTTPGet.Path)
-	get(t, handler, container.Liveness.HTTPGet.Path)
-	if code := request(handler, http.MethodGet, container.Readiness.HTTPGet.Path).Code; code != http.StatusServiceUnavailable {
-		t.Errorf("the readiness probe of a relay that is not ready: %d", code)
+	otherSettings := []relay.Problem{{Kind: relay.ProblemSettings}}
+	for name, c := range map[string]struct {
+		status       relay.Status
+		alive, ready bool
+	}{
+		"cut off from Kafka":  {relay.Status{Problems: []relay.Problem{{Kind: relay.ProblemKafka}}}, true, false},
+		"warming up standbys": {relay.Status{Problems: otherSettings}, true, false},
+		// Or a rolling change of settings would stop at its first relay.
+		"warm, with new settings": {relay.Status{Ready: true, Problems: otherSettings}, true, true},
+		"stalled":                 {relay.Status{Stalled: true}, false, false},
+	} {
+		passes := func(p probe) bool {
+			return request(New(Options{Status: fixed(c.status)}), http.MethodGet, p.HTTPGet.Path).Code == http.StatusOK
+		}
+		if started, alive, ready := passes(container.Startup), passes(container.Liveness), passes(container.Readiness); started != c.alive || alive != c.alive || ready != c.ready {
+			t.Errorf("%s: started %t, alive %t, ready %t", name, started, alive, ready)
+		}
 	}
 }

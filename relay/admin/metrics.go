@@ -40,7 +40,7 @@ func (c collector) Collect(metrics chan<- prometheus.Metric) {
 	if status.Ready {
 		ready = 1
 	}
-	out.gauge("kdelay_ready", "1 if the relay is in its group and has read every partition it owns up to the checkpoint.", ready)
+	out.gauge("kdelay_ready", "1 if the relay is in its group, and has caught up on the partitions it owns and on its standbys.", ready)
 	out.gauge("kdelay_status_age_seconds", "How old these figures are. Over a second means that the relay is held up.", elapsed(status.At, now).Seconds())
 	out.counter("kdelay_throttled_seconds_total", "Time for which a quota has delayed any of the relay's clients.", status.Throttled.Seconds())
 	out.gauge("kdelay_store_bytes", "Size of the wheel on disk.", float64(status.StoreBytes))
@@ -77,6 +77,8 @@ func collectProblems(out series, problems []relay.Problem) {
 func collectTopic(out series, topic *relay.TopicStatus, now time.Time) {
 	out.gauge("kdelay_partitions", "Partitions that the delay topic has.", float64(topic.Partitions))
 	out.gauge("kdelay_owned_partitions", "Partitions of the delay topic that this relay owns.", float64(topic.Owned))
+	out.gauge("kdelay_standby_partitions", "Partitions of the delay topic that this relay keeps a standby copy of.", float64(topic.Standbys))
+	out.gauge("kdelay_standby_lag_records", "Offsets that the relay has yet to read into its standby copies.", float64(topic.StandbyLag))
 	out.gauge("kdelay_pending_records", "Records that have been read and are not yet settled.", float64(topic.Pending))
 	out.gauge("kdelay_unread_records", "Offsets that the relay has yet to read.", float64(topic.Unread))
 	out.gauge("kdelay_overdue_seconds", "How far the oldest pending record is past its time; 0 while records only wait.", elapsed(topic.NextDue, now).Seconds())

@@ -41,6 +41,9 @@ func TestMetricsFollowStatus(t *testing.T) {
 			kdelay_problems{kind="disk",topic=""} 1
 			kdelay_partitions{topic="delay-orders"} 6
 			kdelay_owned_partitions{topic="delay-orders"} 3
+			kdelay_standby_partitions{topic="delay-orders"} 2
+			kdelay_standby_lag_records{topic="delay-orders"} 4500
+			kdelay_throttled_seconds_total 90
 			kdelay_pending_records{topic="delay-orders"} 1200
 			kdelay_unread_records{topic="delay-orders"} 7
 			kdelay_overdue_seconds{topic="delay-orders"} 90
@@ -71,6 +74,7 @@ func TestQuietTopicStartsAtZero(t *testing.T) {
 	scrape := get(t, New(Options{Status: fixed(status)}), "/metrics")
 	mustHaveLines(t, scrape, `
 		kdelay_ready 0
+		kdelay_standby_lag_records{topic="delay-mail"} 0
 		kdelay_overdue_seconds{topic="delay-mail"} 0
 		kdelay_held_seconds{topic="delay-mail"} 0
 		kdelay_lost_offsets_total{topic="delay-mail"} 0

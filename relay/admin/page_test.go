@@ -42,14 +42,14 @@ func TestBusyPage(t *testing.T) {
 		mustHave(t, pageText(t, withGroup(busyStatus(), busyGroup(), nil), "/"),
 			"kdelay Running late",
 			"Whole group Pending 52,434 8 unread Overdue 17",
-			"delay-elsewhere → elsewhere 50,000 0 0 – 0 of 2 0 0 0 0 –",
+			"delay-elsewhere → elsewhere 50,000 0 0 – 0 of 2 0 0 0 0 0 –",
 			"delay-mail → mail 34 0 0 in 3 h 1 of 1",
-			"delay-orders → orders Held for 20 s by a producer's open transaction 33 offsets lost unread 2,400 17 8 2 min ago 3 of 6 1,000 31 32 13 4 d",
+			"delay-orders → orders Held for 20 s by a producer's open transaction 33 offsets lost unread 2,400 17 8 2 min ago 3 of 6 2 4,500 behind 1,000 31 32 13 4 d",
 			"Next minute 101 busiest second: 100 within 1 s: 100 records in 59 s to 1 min: 1 record",
 			"Next hour 201 busiest minute", "Next day 301 busiest hour", "Next month 401 busiest day",
 			"Median ≤ 5 ms 99% ≤ 25 ms Worst > 1 h",
 			"bad-header A header cannot be read 9 expired",
-			"Wheel on disk 3.0 MiB Free disk 5.0 GiB")
+			"Wheel on disk 3.0 MiB Free disk 5.0 GiB", "Throttled by quotas 1.5 min")
 	})
 }
 
@@ -81,6 +81,15 @@ func TestProblemsComeFirstWithTheirCures(t *testing.T) {
 				"Trouble with the disk whole relay · for 1 min free some space "+
 				"A topic is left alone delay-stats · for 1 h rename it Whole group")
 		mustHave(t, get(t, handler, "/"), "<code>kafka-topics --create</code>")
+	})
+}
+
+func TestOldFiguresAreNotShownAsWell(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		handler := withGroup(relay.Status{At: time.Now(), Ready: true}, nil, nil)
+		mustLack(t, pageText(t, handler, "/"), "held up")
+		time.Sleep(20 * time.Second)
+		mustHave(t, pageText(t, handler, "/"), "kdelay Held up", "Its figures are 20 s old")
 	})
 }
 

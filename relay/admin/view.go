@@ -17,6 +17,10 @@ import (
 // call it late. On a busy topic it is always a little behind.
 const lateAfter = 5 * time.Second
 
+// staleAfter is the age at which the page warns of a relay's figures. A relay at
+// work renews them several times a second.
+const staleAfter = 5 * time.Second
+
 // view is all that the page shows.
 type view struct {
 	Host, Version string
@@ -26,6 +30,8 @@ type view struct {
 
 	State    state
 	Problems []problem
+	// StaleFor is the age of this relay's figures, if that is enough to mislead.
+	StaleFor time.Duration
 
 	// WholeGroup says whose counts Rows and Total have: the group's, or for
 	// want of those this relay's. GroupNote then says why.
@@ -63,7 +69,8 @@ type row struct {
 	nextDue                  time.Time
 
 	// These are always this relay's.
-	Owned, Partitions              int
+	Owned, Standbys, Partitions    int
+	StandbyLag                     int64
 	Delivered, Cancelled, Replaced int64
 	DeadLetters, LostOffsets       int64
 	Headroom                       string
@@ -84,6 +91,8 @@ var problemTitles = map[relay.ProblemKind]string{
 	relay.ProblemRetention:   "Retention threatens records",
 	relay.ProblemDisk:        "Trouble with the disk",
 	relay.ProblemClock:       "Trouble with the clock",
+	relay.ProblemEngine:      "This relay has stopped working",
+	relay.ProblemSettings:    "This relay's settings are not the group's",
 }
 
 // deadLetterMeanings has every value of the delay-error header.
@@ -101,6 +110,9 @@ var deadLetterMeanings = map[partition.Reason]string{
 func newView(status relay.Status, group *groupAnswer, topic string, now time.Time) *view {
 	v := &view{Now: now.UTC(), Status: status}
 	v.addProblems()
+	if age := elapsed(status.At, now); age > staleAfter && !status.Stalled { // a stall is shown as a problem
+		v.StaleFor = age.Truncate(time.Second)
+	}
 
 	var counts []inspect.TopicCounts
 	switch {
@@ -174,6 +186,8 @@ func (v *view) verdict() state {
 		return state{"bad", plural(serious, "problem")}
 	case !v.Status.Ready:
 		return state{"warn", "Not ready"}
+	case v.StaleFor > 0:
+		return state{"warn", "Held up"}
 	case v.Total.Late:
 		return state{"warn", "Running late"}
 	}
@@ -186,6 +200,7 @@ func ownRows(topics []relay.TopicStatus, now time.Time) map[string]row {
 		t := &topics[i]
 		r := row{
 			Name: t.Name, Target: t.Target, Owned: t.Owned, Partitions: t.Partitions,
+			Standbys: t.Standbys, StandbyLag: t.StandbyLag,
 			Pending: t.Pending, Unread: t.Unread, nextDue: t.NextDue,
 			Delivered: t.Delivered, Cancelled: t.Cancelled, Replaced: t.Replaced,
 			DeadLetters: sum(slices.Collect(maps.Values(t.DeadLetters))), LostOffsets: t.LostOffsets,
