@@ -9,7 +9,12 @@ spec:
   replicas: 2
   # Relays start in any order. Updates still go one at a time.
   podManagementPolicy: Parallel
-  # Lets the partitions settle on one relay before the next is stopped.
+  # The next relay stops only when the last is ready, which is when its standbys
+  # have caught up. A relay with new settings gets ready too, though it delivers
+  # nothing until they are the majority's, so a change of settings rolls through.
+  updateStrategy:
+    type: RollingUpdate
+  # Lets the partitions move back to one relay before the next is stopped.
   minReadySeconds: 15
   selector:
     matchLabels:
@@ -59,8 +64,8 @@ spec:
           ports:
             - name: http
               containerPort: 9470
-          # A replay can take long, but /healthz answers throughout. It never
-          # depends on Kafka, which no restart would mend.
+          # A replay can take long, but /healthz answers throughout. It fails only
+          # when a restart can help, and never for Kafka, which none would mend.
           startupProbe:
             httpGet: {path: /healthz, port: http}
             periodSeconds: 2
@@ -69,6 +74,8 @@ spec:
             httpGet: {path: /healthz, port: http}
             timeoutSeconds: 5
             failureThreshold: 6
+          # Paces updates and evictions. Never use /readyz for the probes above: a
+          # relay that warms up its standbys would be killed for it.
           readinessProbe:
             httpGet: {path: /readyz, port: http}
             periodSeconds: 5
@@ -102,4 +109,8 @@ spec:
         accessModes: [ReadWriteOnce]
         resources:
           requests:
+            # A volume holds its relay's standbys too. With two relays each holds
+            # all that is pending, so this is for about 10 GiB of records. With
+            # more, see "Sizing" in docs/operations.md. Kubernetes refuses a change
+            # here once the StatefulSet exists; grow the claims themselves.
             storage: 20Gi
