@@ -59,7 +59,12 @@ func Assign(subscriptions []Subscription, topics map[string]int32) map[string]As
 		first := others[0]
 		alike := func(m *member) bool { return maps.Equal(m.Settings, first.Settings) }
 		share := (len(partitions)*min(1+standbys, len(members)) + len(members) - 1) / len(members)
-		assignShares(partitions, slices.DeleteFunc(slices.Clone(others), func(m *member) bool { return !alike(m) }), share)
+		party := slices.DeleteFunc(slices.Clone(others), func(m *member) bool { return !alike(m) })
+		if len(party) > len(serving) {
+			// They are about to take over, and need every partition between them.
+			share = max(share, (len(partitions)+len(party)-1)/len(party))
+		}
+		assignShares(partitions, party, share)
 		others = slices.DeleteFunc(others, alike)
 	}
 
@@ -100,12 +105,17 @@ func (m *member) progress(p *partition) Progress {
 	return min(m.Copies[p.Topic][p.Partition], CaughtUp)
 }
 
+// hasRoom reports whether the member's disk takes one more than so many standbys.
+func (m *member) hasRoom(standbys int) bool {
+	return m.MaxStandbys == nil || standbys < *m.MaxStandbys
+}
+
 // addStandby reports whether the member now has a copy of p, or is to make one.
 func (m *member) addStandby(p *partition) bool {
 	if slices.Contains(p.holders, m) {
 		return true
 	}
-	if m.MaxStandbys != nil && len(m.assignment.Standby) >= *m.MaxStandbys {
+	if !m.hasRoom(len(m.assignment.Standby)) {
 		return false
 	}
 	p.holders, m.assignment.Standby = append(p.holders, m), append(m.assignment.Standby, p.TopicPartition)
@@ -119,6 +129,11 @@ type partition struct {
 	home    *member   // where it belongs
 	active  *member   // from now on, or once its owner has let go
 	holders []*member // that have it in their assignment, in either role
+}
+
+// readyToMove reports whether the partition is at home, or loses nothing by going there.
+func (p *partition) readyToMove() bool {
+	return p.active == p.home || p.home.progress(p) == CaughtUp || p.active != p.owner && p.home.progress(p) >= p.active.progress(p)
 }
 
 func newPartitions(topics map[string]int32, members, owners []*member) (partitions []*partition) {
@@ -157,18 +172,34 @@ func assignActives(partitions []*partition, owners []*member) {
 			layout.put(replicas[i], p.owner)
 		}
 	}
+	var orphans, owned []*replica
 	for _, r := range replicas {
 		if r.on == nil {
 			layout.place(r)
+			orphans = append(orphans, r)
+		} else {
+			owned = append(owned, r)
 		}
+	}
+	// Moving a partition that has no owner costs nothing, so those go first.
+	for layout.shift(orphans, CaughtUp, layout.uneven) {
+	}
+	for _, r := range replicas {
 		r.active = r.on
 	}
-	layout.balance(replicas)
-
+	loads := maps.Clone(layout.loads)
+	layout.balance(append(orphans, owned...))
 	for _, r := range replicas {
-		p := r.partition
-		// Nothing is lost by moving a partition that has no owner between equal copies.
-		if p.home = r.on; p.home.progress(p) == CaughtUp || p.active != p.owner && p.home.progress(p) >= p.active.progress(p) {
+		r.home = r.on
+	}
+
+	// A move that only makes way for another waits for that one. Otherwise the next
+	// round could undo it, and so on for as long as a member is catching up.
+	allReady := !slices.ContainsFunc(partitions, func(p *partition) bool { return !p.readyToMove() })
+	for _, p := range partitions {
+		if p.readyToMove() && (allReady || loads[p.active] > loads[p.home]+1) {
+			loads[p.active]--
+			loads[p.home]++
 			p.active = p.home
 		}
 		if p.owner == nil || p.owner == p.active {

@@ -44,12 +44,22 @@ func (l *layout) put(r *replica, on *member) {
 	l.byTopic[topicLoad{on, r.Topic}]++
 }
 
+// fits reports whether a member could have a replica, whatever its load.
+func (l *layout) fits(r *replica, m *member) bool {
+	if m == r.on || !m.topics[r.Topic] || r.siblings != nil && slices.Contains(*r.siblings, m) {
+		return false
+	}
+	// Before a partition moves it is a standby, and that takes room.
+	return r.on == nil || m.hasRoom(0) || !l.limited && m.progress(r.partition) == CaughtUp
+}
+
+func (l *layout) full(m *member) bool { return l.limited && !m.hasRoom(l.loads[m]) }
+
 // best returns the member for a replica among those that will do, or nil. That is
 // the one with the best copy, then with the least of its topic, then with the least.
 func (l *layout) best(r *replica, willDo func(*member) bool) (best *member) {
 	for _, m := range l.members {
-		full := l.limited && m.MaxStandbys != nil && l.loads[m] >= *m.MaxStandbys
-		if m == r.on || full || !m.topics[r.Topic] || r.siblings != nil && slices.Contains(*r.siblings, m) || !willDo(m) {
+		if l.full(m) || !l.fits(r, m) || !willDo(m) {
 			continue
 		}
 		if best == nil || cmp.Or(
@@ -73,8 +83,9 @@ func (l *layout) place(r *replica) bool {
 }
 
 // balance moves replicas until the loads are within one of each other, as far as
-// subscriptions allow. It prefers moves to members that have a copy already, and
-// among those, moves that also spread a topic, since topics differ in their traffic.
+// subscriptions and disks allow. It prefers moves to members that have a copy already,
+// then moves that also spread a topic, since topics differ in their traffic, and then
+// the replicas that come first.
 func (l *layout) balance(replicas []*replica) {
 	if len(l.members) == 0 {
 		return
@@ -96,5 +107,48 @@ func (l *layout) balance(replicas []*replica) {
 				}
 			}
 		}
+		for l.shift(replicas, atLeast, evens) {
+		}
 	}
+	// What one member cannot take, the others share.
+	for l.shift(replicas, NoCopy, l.uneven) {
+	}
+}
+
+func (l *layout) uneven(from, to *member) bool { return l.loads[from] > l.loads[to]+1 }
+
+// shift makes one member's load less and another's more, if that evens them, and
+// reports whether it did. It takes the shortest chain of moves in which each member
+// has at least that good a copy of what it is given.
+func (l *layout) shift(replicas []*replica, atLeast Progress, evens func(from, to *member) bool) bool {
+	held := map[*member][]*replica{}
+	for _, r := range replicas {
+		held[r.on] = append(held[r.on], r)
+	}
+	for _, from := range l.members {
+		wanted := func(to *member) bool { return evens(from, to) && !l.full(to) }
+		if !slices.ContainsFunc(l.members, wanted) {
+			continue
+		}
+		given := map[*member]*replica{from: nil}
+		for queue := []*member{from}; len(queue) > 0; queue = queue[1:] {
+			for _, r := range held[queue[0]] {
+				for _, to := range l.members {
+					if _, reached := given[to]; reached || !l.fits(r, to) || to.progress(r.partition) < atLeast {
+						continue
+					}
+					if given[to], queue = r, append(queue, to); !wanted(to) {
+						continue
+					}
+					for to != from {
+						giver := given[to].on
+						l.put(given[to], to)
+						to = giver
+					}
+					return true
+				}
+			}
+		}
+	}
+	return false
 }
