@@ -5,7 +5,7 @@ import (
 	"maps"
 	"time"
 
-	"example.com/kdelay/relay/internal/catalog"
+	"example.com/kdelay/relay/connect"
 	"example.com/kdelay/relay/internal/engine"
 	"example.com/kdelay/relay/internal/group"
 	"example.com/kdelay/relay/internal/kafka"
@@ -54,6 +54,10 @@ func (d *driver) carryOut(requests []engine.Request) {
 			d.join(r)
 		case *engine.LeaveGroup:
 			d.member.Leave()
+		case *engine.Publish:
+			d.member.Publish(r.Report, r.Rebalance)
+		case *engine.AbortAbandoned:
+			go d.abortAbandoned()
 		case *engine.Release:
 			close(r.Released)
 		}
@@ -88,7 +92,22 @@ func (d *driver) listOffsets(r *engine.ListOffsets) {
 func (d *driver) lookUp(r *engine.LookUp) {
 	ctx, cancel := context.WithTimeout(d.ctx, 2*requestTimeout)
 	defer cancel()
-	d.post(&engine.LookedUp{Request: r, Results: kafka.LookUp(ctx, d.admin, r.Leader, d.config.Group, r.Queries)})
+	d.post(&engine.LookedUp{Request: r, Results: kafka.LookUp(ctx, d.admin, r.Leader, d.config.Group, r.Stable, r.Queries)})
+}
+
+func (d *driver) abortAbandoned() {
+	if d.config.Guarantee != ExactlyOnce {
+		return
+	}
+	ctx, cancel := context.WithTimeout(d.ctx, requestTimeout)
+	defer cancel()
+	aborted, err := kafka.AbortAbandoned(ctx, d.admin, d.config.Group)
+	if len(aborted) > 0 {
+		d.config.Logger.Info("aborted the open transactions of a relay that has left the group", "transactional_ids", aborted)
+	}
+	if err != nil && d.ctx.Err() == nil {
+		d.config.Logger.Info("cannot abort what a dead relay may have left open, so that would have to time out", "cause", connect.Describe(err))
+	}
 }
 
 func (d *driver) subscribe(r *engine.Subscribe) {
@@ -110,12 +129,14 @@ func (d *driver) subscribe(r *engine.Subscribe) {
 
 func (d *driver) join(r *engine.JoinGroup) {
 	d.member.Join(group.Listener{
-		Assigned: func(generation kafka.Generation, partitions []catalog.TopicPartition) {
+		Assigned: func(c group.Change) {
 			d.everJoined.Store(true)
-			d.post(&engine.Assigned{Membership: r, Generation: generation, Partitions: partitions})
+			d.post(&engine.Assigned{Membership: r, Generation: c.Generation, Partitions: c.Partitions, Assignment: c.Assignment})
 		},
-		Revoking: func(ctx context.Context, generation kafka.Generation, partitions []catalog.TopicPartition, lost bool) {
-			event := &engine.Revoking{Membership: r, Generation: generation, Partitions: partitions, Lost: lost, Released: make(chan struct{})}
+		Revoking: func(ctx context.Context, c group.Change, lost bool) {
+			event := &engine.Revoking{
+				Membership: r, Generation: c.Generation, Partitions: c.Partitions, Assignment: c.Assignment, Lost: lost, Released: make(chan struct{}),
+			}
 			select {
 			case d.events <- event:
 			case <-ctx.Done():

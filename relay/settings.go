@@ -22,7 +22,7 @@ func (c *Config) TopicRules() catalog.Rules {
 
 func (c *Config) engineSettings() engine.Settings {
 	return engine.Settings{
-		Logger: c.Logger, DataDir: c.DataDir, Rules: c.TopicRules(), CheckTarget: c.CheckTarget, RetryFor: c.RetryFor,
+		Logger: c.Logger, DataDir: c.DataDir, Rules: c.TopicRules(), Member: c.report(), CheckTarget: c.CheckTarget, RetryFor: c.RetryFor,
 		Hasher: c.Partitioner.hasher(), KeepPartition: c.Partitioner == PartitionAuto,
 		ProducerTimestamps: c.Timestamps == ProducerTimestamps, Compression: c.Compression,
 		CommitInterval: 4 * time.Millisecond, TransactionTimeout: c.TransactionTimeout,

@@ -14,21 +14,28 @@ import (
 	"example.com/kdelay/relay/internal/partition"
 )
 
-// claim is an assigned partition. Unless it is active, it waits to be resumed from
-// what Kafka holds. That one path serves a new assignment, an unknown outcome,
+// claim is an assigned partition, active or standby. It first waits to be resumed
+// from what Kafka holds. That one path serves a new assignment, an unknown outcome,
 // retention and truncation alike.
 type claim struct {
 	*partition.Partition
 	topic *topic
 	tp    catalog.TopicPartition
 
-	active, dropped bool
-	inFlight        bool
-	lookUp          *LookUp // the one under way
-	resumeAt        time.Duration
-	failing         spell // to resume
-	caughtUp        bool
-	highWatermark   int64
+	role                      partition.Role // as assigned
+	resumed                   bool
+	inFlight                  bool
+	lookUp                    *LookUp // the one under way
+	resumeAt                  time.Duration
+	failing                   spell // to resume
+	highWatermark, lastStable int64
+
+	takingOver bool // it has been given the last owner's last commit
+	followedAt time.Duration
+	// ready and caughtUp outlast being resumed again. announced means that the
+	// assignor has been told of the latter.
+	ready, caughtUp, announced bool
+	lagging                    spell
 
 	ingest, reload *kafka.Subscription
 	reloadSession  uint64
@@ -63,39 +70,51 @@ func (s *spell) lasted(now Time) time.Duration {
 func (e *Engine) suspend(c *claim, pause time.Duration) {
 	e.unsubscribe(&c.ingest)
 	e.unsubscribe(&c.reload)
-	if c.active && !c.inFlight {
+	if c.resumed && !c.inFlight {
 		c.Revoke()
 	}
-	c.active, c.lookUp, c.reloadSession, c.resumeAt = false, nil, 0, e.now.Uptime+pause
+	c.resumed, c.takingOver, c.lookUp, c.reloadSession, c.resumeAt = false, false, nil, 0, e.now.Uptime+pause
 	e.wakeBy(c.resumeAt)
 }
 
-// lookUpClaims asks for what the waiting claims need to resume. Each leader has its
-// own request, so one that is down holds up only its own partitions.
+// lookUpClaims asks for what claims need to resume, follow or take over. Each leader has
+// its own request, so one that is down holds up only its own partitions.
 func (e *Engine) lookUpClaims() {
-	var waiting byLeader[*claim]
-	for _, t := range e.topics {
-		for _, c := range t.claims {
-			// An earlier transaction could still commit after the answer.
-			if c.active || e.scheduler.inFlight[c.tp] {
-				continue
+	var stable, latest byLeader[*claim]
+	for c := range e.claims() {
+		at := c.resumeAt
+		if c.resumed {
+			at = e.followsAt(c)
+		}
+		// An earlier transaction could still commit after the answer.
+		if at == Forever || e.scheduler.inFlight[c.tp] {
+			continue
+		}
+		switch leader := e.catalog.Leader(c.tp); {
+		case c.lookUp != nil && c.lookUp.Leader == leader:
+		case e.now.Uptime < at:
+			if !c.resumed || c.role == partition.Active {
+				e.wakeBy(at)
 			}
-			switch leader := e.catalog.Leader(c.tp); {
-			case c.lookUp != nil && c.lookUp.Leader == leader:
-			case e.now.Uptime < c.resumeAt:
-				e.wakeBy(c.resumeAt)
-			case leader == catalog.NoLeader:
-				e.resumeFailed(c, kerr.LeaderNotAvailable)
-			default:
-				waiting.add(leader, c)
-			}
+		case leader == catalog.NoLeader:
+			e.lookUpFailed(c, kerr.LeaderNotAvailable)
+		// A busy owner's commit may never be stable. But the store may be ahead of one that is not.
+		case c.role == partition.Standby && (c.resumed || c.failing.on && e.since(c.failing.began) > time.Second):
+			latest.add(leader, c)
+		default:
+			stable.add(leader, c)
 		}
 	}
-	for _, group := range waiting {
-		request := &LookUp{Leader: group.leader, Queries: map[catalog.TopicPartition]kafka.LogQuery{}, claims: group.values}
+	e.sendLookUps(stable, true)
+	e.sendLookUps(latest, false)
+}
+
+func (e *Engine) sendLookUps(groups byLeader[*claim], stable bool) {
+	for _, group := range groups {
+		request := &LookUp{Leader: group.leader, Queries: map[catalog.TopicPartition]kafka.LogQuery{}, Stable: stable, claims: group.values}
 		for _, c := range group.values {
-			_, epoch := c.Position()
-			c.lookUp, request.Queries[c.tp] = request, kafka.LogQuery{TopicID: c.topic.ID, Epoch: epoch}
+			position, epoch := c.Position()
+			c.lookUp, request.Queries[c.tp] = request, kafka.LogQuery{TopicID: c.topic.ID, Position: position, Epoch: epoch}
 		}
 		e.send(request)
 	}
@@ -103,31 +122,35 @@ func (e *Engine) lookUpClaims() {
 
 func (e *Engine) lookedUp(event *LookedUp) {
 	for _, c := range event.Request.claims {
-		if c.lookUp != event.Request {
-			continue
-		}
-		if result := event.Results[c.tp]; result.Err != nil {
-			e.resumeFailed(c, result.Err)
-		} else {
+		switch result := event.Results[c.tp]; {
+		case c.lookUp != event.Request:
+		case result.Err != nil:
+			e.lookUpFailed(c, result.Err)
+		case c.resumed:
+			e.follow(c, event.Request.Queries[c.tp], result.LogState)
+		default:
 			e.resume(c, result.LogState)
 		}
 	}
 }
 
-func (e *Engine) resumeFailed(c *claim, err error) {
+func (e *Engine) lookUpFailed(c *claim, err error) {
 	failing := c.failing.lasted(e.now)
-	// A dead relay's open transaction must time out first.
+	// Where a dead relay's open transaction cannot be aborted, it must time out first.
 	if failing > e.settings.TransactionTimeout+5*time.Second {
 		e.raise(ProblemKafka, c.tp.Topic, "resume", 6*time.Second, fmt.Sprintf("partition %d of %s cannot be taken up: %s", c.tp.Partition, c.tp.Topic, connect.Describe(err)))
 	}
 	if !errors.Is(err, kerr.UnstableOffsetCommit) {
 		e.refreshCatalog()
+	} else if c.role == partition.Active {
+		e.abortAbandoned()
 	}
-	e.suspend(c, min(failing/2+10*time.Millisecond, 250*time.Millisecond))
+	c.lookUp, c.resumeAt = nil, e.now.Uptime+min(failing/2+10*time.Millisecond, 250*time.Millisecond)
+	e.wakeBy(c.resumeAt)
 }
 
 func (e *Engine) resume(c *claim, log partition.LogState) {
-	how, err := c.topic.Resume(c.Partition, log, e.nowMs)
+	how, err := c.topic.Resume(c.Partition, log, c.role, e.nowMs)
 	if c.failing, c.lookUp = (spell{}), nil; err != nil {
 		cure := "reset that partition's offset, which delivers again all that lies after it"
 		if errors.Is(err, offsets.ErrNewerFormat) {
@@ -138,7 +161,10 @@ func (e *Engine) resume(c *claim, log partition.LogState) {
 		return
 	}
 	e.noteResumption(c, how)
-	c.active, c.highWatermark, c.caughtUp, c.unknown = true, log.End, false, nil
+	c.resumed, c.highWatermark, c.lastStable, c.unknown, c.followedAt = true, log.End, log.End, nil, e.now.Uptime
+	if !how.Warm {
+		c.ready, c.caughtUp = false, false
+	}
 	if !c.Rescuing() {
 		e.startIngest(c)
 	}
@@ -147,9 +173,12 @@ func (e *Engine) resume(c *claim, log partition.LogState) {
 func (e *Engine) noteResumption(c *claim, how partition.Resumption) {
 	log := e.log.With("topic", c.tp.Topic, "partition", c.tp.Partition)
 	from, _ := c.Position()
-	log.Debug("resumed", "warm", how.Warm, "from", from, "committed", c.Checkpoint().Low)
+	log.Debug("resumed", "standby", c.role == partition.Standby, "warm", how.Warm, "from", from, "committed", c.Checkpoint().Low)
 	if how.Committed && c.unknown != nil {
 		c.topic.counters.add(c.unknown)
+	}
+	if c.role == partition.Standby {
+		return // the rest is for the owner to say
 	}
 	if how.Reset {
 		log.Info("the group's offset was reset, so every record from there on is pending", "offset", c.Checkpoint().Low)

@@ -10,6 +10,7 @@ import (
 
 	"example.com/kdelay/relay/internal/catalog"
 	"example.com/kdelay/relay/internal/compression"
+	"example.com/kdelay/relay/internal/group"
 	"example.com/kdelay/relay/internal/kafka"
 )
 
@@ -18,6 +19,8 @@ type Settings struct {
 	Logger  *slog.Logger
 	DataDir string // for messages
 	Rules   catalog.Rules
+	// Member is the part of the relay's report to its group that never changes.
+	Member group.Report
 	// CheckTarget says why records of a delay topic may not go to a target.
 	CheckTarget func(delayTopic, target string) error
 	RetryFor    time.Duration
@@ -79,7 +82,7 @@ type Engine struct {
 
 	member member
 	store  store
-	topics []*topic // the served delay topics of which a part is assigned, by name
+	topics []*topic // the served delay topics of which a part is claimed, by name
 	turn   int      // of the topic that advances first
 
 	readers    map[*kafka.Subscription]reader

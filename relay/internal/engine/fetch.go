@@ -11,6 +11,7 @@ import (
 
 	"example.com/kdelay/relay/connect"
 	"example.com/kdelay/relay/internal/kafka"
+	"example.com/kdelay/relay/internal/partition"
 )
 
 // reader is what a subscription's records are for.
@@ -45,7 +46,7 @@ func (e *Engine) takeFetches() (busy bool) {
 			return false
 		}
 		if e.mustWait(f.Consumer) {
-			if f.Consumer.Purpose != IDScan {
+			if e.store.open.Full() {
 				e.pollDisk()
 			}
 			return false
@@ -62,11 +63,12 @@ func (e *Engine) takeFetches() (busy bool) {
 }
 
 func (e *Engine) mustWait(consumer ConsumerID) bool {
-	if consumer.Purpose != IDScan {
+	kind := slices.Index(scanPurposes[:], consumer.Purpose)
+	if kind < 0 {
 		return e.store.open.Full()
 	}
 	t := e.topic(consumer.Topic)
-	return t != nil && t.ScanFull()
+	return t != nil && t.ScanFull(partition.ScanKind(kind))
 }
 
 func (e *Engine) takeSome(f *Fetched) {
@@ -122,7 +124,7 @@ func (e *Engine) readFailed(t *topic, err error) (logMoved bool) {
 
 // tendReload reads a partition again while it wants evicted records back.
 func (e *Engine) tendReload(c *claim) {
-	if !c.active {
+	if !c.resumed {
 		return
 	}
 	session, from := c.Reloading()
@@ -153,7 +155,7 @@ func (e *Engine) tendReload(c *claim) {
 func (e *Engine) noteEvictions(t *topic) {
 	const passing = 2 * time.Second
 	var total int64
-	for _, c := range t.claims {
+	for _, c := range t.active() {
 		if _, evicted := c.Pending(); evicted == 0 {
 			c.evicting = spell{}
 		} else if c.evicting.lasted(e.now) > passing {

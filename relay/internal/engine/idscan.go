@@ -8,6 +8,7 @@ import (
 
 	"example.com/kdelay/relay/internal/catalog"
 	"example.com/kdelay/relay/internal/kafka"
+	"example.com/kdelay/relay/internal/partition"
 )
 
 // idScan is the reading of all partitions of a topic with ids, for the cancels and
@@ -18,36 +19,38 @@ type idScan struct {
 	subscriptions []*kafka.Subscription
 }
 
+var scanPurposes = [...]Purpose{partition.MainScan: IDScan, partition.Backfill: Backfill}
+
 // retryBackoff follows a request that failed, while the catalog is refreshed.
 const retryBackoff = 100 * time.Millisecond
 
-// tendScan starts and stops the scan as the topic asks.
-func (e *Engine) tendScan(t *topic) {
-	if session := t.ScanSession(); session != t.scan.session {
-		e.stopScan(t)
-		numbers, fromMs := t.ToScan()
-		t.scan = idScan{session: session, fromMs: fromMs}
-		e.findScanStarts(t, numbers)
+// tendScan starts and stops a scan as the topic asks.
+func (e *Engine) tendScan(t *topic, kind partition.ScanKind) {
+	if session := t.ScanSession(kind); session != t.scans[kind].session {
+		e.stopScan(t, kind)
+		numbers, fromMs := t.ToScan(kind)
+		t.scans[kind] = idScan{session: session, fromMs: fromMs}
+		e.findScanStarts(t, kind, numbers)
 	}
 }
 
-func (e *Engine) stopScan(t *topic) {
-	for i := range t.scan.subscriptions {
-		e.unsubscribe(&t.scan.subscriptions[i])
+func (e *Engine) stopScan(t *topic, kind partition.ScanKind) {
+	for i := range t.scans[kind].subscriptions {
+		e.unsubscribe(&t.scans[kind].subscriptions[i])
 	}
-	t.scan = idScan{}
+	t.scans[kind] = idScan{}
 }
 
 // findScanStarts starts each partition as soon as its own leader answers.
-func (e *Engine) findScanStarts(t *topic, numbers []int32) {
-	session := t.scan.session
-	current := func() bool { return t.scan.session == session && t.ScanSession() == session }
+func (e *Engine) findScanStarts(t *topic, kind partition.ScanKind, numbers []int32) {
+	session := t.scans[kind].session
+	current := func() bool { return t.scans[kind].session == session && t.ScanSession(kind) == session }
 	tryAgain := func(failed []int32) {
 		if len(failed) > 0 {
 			e.refreshCatalog()
 			e.after(2*retryBackoff, func() {
 				if current() {
-					e.findScanStarts(t, failed)
+					e.findScanStarts(t, kind, failed)
 				}
 			})
 		}
@@ -63,7 +66,7 @@ func (e *Engine) findScanStarts(t *topic, numbers []int32) {
 	}
 	tryAgain(leaderless)
 	// The end comes first, so that no record falls between the two questions.
-	specs := []kafka.OffsetSpec{kafka.HighWatermark, kafka.FirstSince(t.scan.fromMs), kafka.LogStart}
+	specs := []kafka.OffsetSpec{kafka.HighWatermark, kafka.FirstSince(t.scans[kind].fromMs), kafka.LogStart}
 	for _, group := range groups {
 		e.send(&ListOffsets{Broker: group.leader, Partitions: group.values, Specs: specs, then: func(listed []Offsets) {
 			var failed []int32
@@ -73,9 +76,9 @@ func (e *Engine) findScanStarts(t *topic, numbers []int32) {
 				case cmp.Or(end.Err, first.Err, start.Err) != nil:
 					failed = append(failed, tp.Partition)
 				case first.Offset < 0:
-					e.scanFrom(t, tp, t.ScanFrom(tp.Partition, start.Offset, end.Offset))
+					e.scanFrom(t, kind, tp, t.ScanFrom(kind, tp.Partition, start.Offset, end.Offset))
 				default:
-					e.scanFrom(t, tp, t.ScanFrom(tp.Partition, start.Offset, first.Offset))
+					e.scanFrom(t, kind, tp, t.ScanFrom(kind, tp.Partition, start.Offset, first.Offset))
 				}
 			}
 			tryAgain(failed)
@@ -83,20 +86,20 @@ func (e *Engine) findScanStarts(t *topic, numbers []int32) {
 	}
 }
 
-func (e *Engine) scanFrom(t *topic, tp catalog.TopicPartition, offset int64) {
-	session := t.scan.session
-	t.scan.subscriptions = append(t.scan.subscriptions, e.subscribe(kafka.Subscription{TopicPartition: tp, TopicID: t.ID, Offset: offset, Epoch: -1}, reader{
-		consumer: ConsumerID{Purpose: IDScan, Topic: t.Name},
+func (e *Engine) scanFrom(t *topic, kind partition.ScanKind, tp catalog.TopicPartition, offset int64) {
+	session := t.scans[kind].session
+	t.scans[kind].subscriptions = append(t.scans[kind].subscriptions, e.subscribe(kafka.Subscription{TopicPartition: tp, TopicID: t.ID, Offset: offset, Epoch: -1}, reader{
+		consumer: ConsumerID{Purpose: scanPurposes[kind], Topic: t.Name},
 		take: func(records []*kgo.Record, _ int64) {
-			if t.ScanSession() == session {
-				t.Scan(tp.Partition, records)
+			if t.ScanSession(kind) == session {
+				t.Scan(kind, tp.Partition, records)
 			}
 		},
 		fail: func(err error) {
 			e.readFailed(t, err)
 			e.after(2*retryBackoff, func() {
-				if t.ScanSession() == session {
-					t.StopScan()
+				if t.ScanSession(kind) == session {
+					t.StopScan(kind)
 				}
 			})
 		},

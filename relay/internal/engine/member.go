@@ -6,7 +6,9 @@ import (
 
 	"example.com/kdelay/relay/connect"
 	"example.com/kdelay/relay/internal/catalog"
+	"example.com/kdelay/relay/internal/group"
 	"example.com/kdelay/relay/internal/kafka"
+	"example.com/kdelay/relay/internal/partition"
 )
 
 // member is the relay's place in the group.
@@ -16,6 +18,12 @@ type member struct {
 	generation kafka.Generation
 	assigned   map[catalog.TopicPartition]bool
 	revoking   []*Revoking // that wait for transactions in flight
+
+	assignment *group.Assignment // nil without the relays' own assignor
+	assignedAt time.Duration
+	standing   standing
+	shedding   shedding
+	abortAt    time.Duration // the earliest time to look for abandoned transactions again
 }
 
 type memberState uint8
@@ -32,8 +40,13 @@ const (
 // tendMembership keeps the relay in the group only while it has a store that works,
 // so that its partitions never wait for it while another relay could serve them.
 func (e *Engine) tendMembership() {
+	// The assignor must know what the store holds, and that takes the topics' names.
+	mayJoin := e.store.open != nil && e.catalog.At != 0
+	if mayJoin {
+		e.tendReport()
+	}
 	switch m := &e.member; {
-	case e.store.open != nil && m.state <= outside:
+	case mayJoin && m.state <= outside:
 		m.state, m.membership = joining, &JoinGroup{}
 		e.send(m.membership)
 	case e.storeIsBroken() && m.state != outside:
@@ -50,7 +63,7 @@ func (e *Engine) tendMembership() {
 }
 
 func (e *Engine) forgetMembership() {
-	e.member.state, e.member.membership = outside, nil
+	e.member.state, e.member.membership, e.member.assignment = outside, nil, nil
 	clear(e.member.assigned)
 	e.reconcile()
 }
@@ -65,7 +78,52 @@ func (e *Engine) assigned(event *Assigned) {
 		m.assigned[tp] = true
 	}
 	e.logPartitions("gained partitions", event.Partitions)
+	if len(event.Partitions) > 0 {
+		m.abortAt = 0
+		e.abortAbandoned()
+	}
+	m.standing.askAt = 0
+	e.takeAssignment(event.Assignment)
+}
+
+func (e *Engine) takeAssignment(assignment *group.Assignment) {
+	m := &e.member
+	if assignment != m.assignment || assignment == nil {
+		m.assignment, m.assignedAt = assignment, e.now.Uptime
+	}
+	if m.heard(e.settings.Member.Process) {
+		clear(m.shedding.dropped)
+	}
 	e.reconcile()
+	for c := range e.claims() {
+		c.announced = c.announced && c.caughtUp
+	}
+}
+
+// roles returns what the relay is to do with each partition. With other settings than
+// the group's it delivers nothing, whatever an earlier process was assigned.
+func (e *Engine) roles() map[catalog.TopicPartition]partition.Role {
+	m, roles := &e.member, map[catalog.TopicPartition]partition.Role{}
+	if m.assignment != nil {
+		for _, tp := range slices.Concat(m.assignment.Standby, m.assignment.Active) {
+			if !m.shedding.dropped[tp] {
+				roles[tp] = partition.Standby
+			}
+		}
+	}
+	if !e.outvoted() {
+		for tp := range m.assigned {
+			roles[tp] = partition.Active
+		}
+	}
+	return roles
+}
+
+func (e *Engine) abortAbandoned() {
+	if m := &e.member; e.now.Uptime >= m.abortAt {
+		m.abortAt = e.now.Uptime + time.Second
+		e.send(&AbortAbandoned{})
+	}
 }
 
 func (e *Engine) revoking(event *Revoking) {
@@ -79,13 +137,14 @@ func (e *Engine) revoking(event *Revoking) {
 		}
 		m.state = joining
 		clear(m.assigned)
-	} else {
-		for _, tp := range event.Partitions {
-			delete(m.assigned, tp)
-		}
-		e.logPartitions("gave up partitions", event.Partitions)
+		e.takeAssignment(nil)
+		return
 	}
-	e.reconcile()
+	for _, tp := range event.Partitions {
+		delete(m.assigned, tp)
+	}
+	e.logPartitions("gave up partitions", event.Partitions)
+	e.takeAssignment(event.Assignment)
 }
 
 func (e *Engine) groupFailed(err error) {

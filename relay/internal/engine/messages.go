@@ -4,6 +4,7 @@ import (
 	"time"
 
 	"example.com/kdelay/relay/internal/catalog"
+	"example.com/kdelay/relay/internal/group"
 	"example.com/kdelay/relay/internal/kafka"
 	"example.com/kdelay/relay/internal/partition"
 )
@@ -39,6 +40,15 @@ type (
 	}
 	// LeaveGroup ends the membership, or that of this relay's last process.
 	LeaveGroup struct{ isRequest }
+	// Publish replaces what the member says of itself each time that it joins.
+	Publish struct {
+		isRequest
+		Report *group.Report
+		// Rebalance has it join again now.
+		Rebalance bool
+	}
+	// AbortAbandoned ends the open transactions of relays that are no longer members.
+	AbortAbandoned struct{ isRequest }
 	// Release lets the group go on after a [Revoking].
 	Release struct {
 		isRequest
@@ -59,6 +69,8 @@ type (
 		isRequest
 		Leader  int32
 		Queries map[catalog.TopicPartition]kafka.LogQuery
+		// Stable refuses a commit that an open transaction may yet replace.
+		Stable bool
 
 		claims []*claim
 	}
@@ -102,7 +114,7 @@ type (
 // One that must wait holds up no other.
 type ConsumerID struct {
 	Purpose Purpose
-	Topic   string // for an id scan
+	Topic   string // for an id scan or a backfill
 }
 
 // Purpose says why partitions are read.
@@ -112,6 +124,7 @@ type Purpose uint8
 const (
 	Ingest Purpose = iota
 	IDScan
+	Backfill
 	Reload
 )
 
@@ -141,6 +154,8 @@ type (
 		Membership *JoinGroup
 		Generation kafka.Generation
 		Partitions []catalog.TopicPartition
+		// Assignment is the member's latest, or nil while the group has another assignor.
+		Assignment *group.Assignment
 	}
 	// Revoking takes partitions away. The group waits for a [Release].
 	Revoking struct {
@@ -148,6 +163,7 @@ type (
 		Membership *JoinGroup
 		Generation kafka.Generation
 		Partitions []catalog.TopicPartition
+		Assignment *group.Assignment // as for [Assigned]
 		// Lost means that the relay is out of the group, and has lost them all.
 		Lost bool
 		// Released is for the caller's own use.

@@ -94,7 +94,7 @@ func (e *Engine) endBatch(t *Transact, i int, result kafka.Result) {
 		batch.CommitUnknown()
 		revoked = true
 	}
-	if !c.active {
+	if !c.resumed {
 		c.Revoke()
 	} else if revoked {
 		e.suspend(c, 0)

@@ -70,10 +70,12 @@ func (e *Engine) listProblems() (list []Problem) {
 	}
 	e.noteStoreProblems()
 	e.noteOutages()
+	e.noteStanding()
+	e.noteShedding()
 	for _, t := range e.topics {
 		e.noteHolds(t)
 		e.noteEvictions(t)
-		if slices.ContainsFunc(t.claims, func(c *claim) bool { return c.active && c.ClockBehind(e.nowMs) }) {
+		if slices.ContainsFunc(t.active(), func(c *claim) bool { return c.resumed && c.ClockBehind(e.nowMs) }) {
 			e.raise(ProblemClock, t.Name, "", time.Minute, fmt.Sprintf(
 				"records of %s were delivered at a later time than this machine's clock now shows, so its pending ones are being written again; check the clocks of all relays", t.Name))
 		}

@@ -7,6 +7,7 @@ import (
 	"time"
 
 	"example.com/kdelay/relay/internal/catalog"
+	"example.com/kdelay/relay/internal/partition"
 )
 
 // Status reports on the relay. Problems start, end and are logged as it is called,
@@ -38,7 +39,7 @@ func (e *Engine) updateForecasts() {
 	const maxAtOnce, lasts = 8, 900 * time.Millisecond
 	var stale []*claim
 	for _, t := range e.topics {
-		for _, c := range t.claims {
+		for _, c := range t.active() {
 			if pending, _ := c.Pending(); pending == 0 {
 				c.forecast = forecast{}
 			} else if c.forecast.at == 0 || e.since(c.forecast.at) > lasts {
@@ -57,7 +58,7 @@ func (e *Engine) updateForecasts() {
 }
 
 func (t *topic) pending() (count int64) {
-	for _, c := range t.claims {
+	for _, c := range t.active() {
 		pending, _ := c.Pending()
 		count += pending
 	}
@@ -88,10 +89,15 @@ func (e *Engine) topicStatus(name string) TopicStatus {
 			*of = at
 		}
 	}
-	status.Owned, status.Pending = len(t.claims), t.pending()
+	status.Owned, status.Pending = len(t.active()), t.pending()
 	for _, c := range t.claims {
 		position, _ := c.Position()
-		status.Unread += max(0, c.highWatermark-position)
+		unread := max(0, c.highWatermark-position)
+		if c.role == partition.Standby {
+			status.Standbys, status.StandbyLag = status.Standbys+1, status.StandbyLag+unread
+			continue
+		}
+		status.Unread += unread
 		if due := c.NextDue(); due != 0 {
 			earliest(&status.NextDue, time.UnixMilli(due))
 		}
@@ -127,20 +133,21 @@ func (e *Engine) waitingFor() string {
 		return "the topics have not been listed yet"
 	case !e.scheduler.everOpened:
 		return "no producer has started yet"
-	case expected && e.member.state != joined:
+	case expected && (e.member.state != joined || e.inherited()):
 		return "the relay is not in its group"
 	}
-	behind := 0
-	for _, t := range e.topics {
-		for _, c := range t.claims {
-			// A partition that is resumed again is behind for a moment, which is no reason to flap.
-			if c.caughtUp = c.caughtUp || c.active && c.Ready(); !c.caughtUp {
-				behind++
-			}
+	var behind [2]int
+	for c := range e.claims() {
+		// A partition that is resumed again is behind for a moment, which is no reason to flap.
+		if c.ready = c.ready || c.caughtUp || c.role == partition.Active && c.resumed && c.Ready(); !c.ready {
+			behind[c.role]++
 		}
 	}
-	if behind > 0 {
-		return fmt.Sprintf("%d partitions have not been read up to their checkpoints", behind)
+	switch {
+	case behind[partition.Active] > 0:
+		return fmt.Sprintf("%d partitions have not been read up to their checkpoints", behind[partition.Active])
+	case behind[partition.Standby] > 0:
+		return fmt.Sprintf("%d standbys have not caught up", behind[partition.Standby])
 	}
 	return ""
 }

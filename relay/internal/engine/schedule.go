@@ -88,7 +88,7 @@ func (e *Engine) schedule() (at time.Duration) {
 	checkpoints := e.now.Uptime >= s.checkpointAt && s.lanes[fastLane].inFlight < perLane
 	for _, t := range e.topics {
 		for _, c := range t.claims {
-			if !c.active || c.inFlight {
+			if !c.resumed || c.inFlight || c.role == partition.Standby {
 				continue
 			}
 			if ms := c.WakeAt(e.nowMs); ms <= e.nowMs {
@@ -235,7 +235,7 @@ func (e *Engine) commitLastCheckpoints() (at time.Duration) {
 	var claims []*claim
 	for _, t := range e.topics {
 		for _, c := range t.claims {
-			if c.active {
+			if c.resumed {
 				claims = append(claims, c)
 			}
 		}

@@ -19,6 +19,7 @@ func (w *world) heal() {
 		r.refreshCatalog()
 	}
 	w.endLooseTransactions()
+	w.rebalance()
 }
 
 // settle lets the relays do all that they can without any time passing.
@@ -153,6 +154,7 @@ func (w *world) probe() {
 	if w.troubled {
 		w.runFor(61_000, 4*w.longTickMs()) // for the longest back-off to end
 	}
+	w.awaitGroup()
 	first := len(w.orders)
 	w.traffic.stamped = !w.policy.ProducerTimestamps
 	for _, l := range w.kafka.logs {

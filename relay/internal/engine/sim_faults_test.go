@@ -25,7 +25,7 @@ func (w *world) pass(ms int64) {
 func (w *world) grow() {
 	if len(w.kafka.logs) < maxPartitions && w.oneIn(2) {
 		w.addPartition()
-		w.rebalance(nil)
+		w.rebalance()
 	}
 }
 

@@ -2,22 +2,32 @@ package engine_test
 
 import (
 	"fmt"
+	"maps"
 	"slices"
 
 	"example.com/kdelay/relay/internal/catalog"
 	"example.com/kdelay/relay/internal/engine"
+	"example.com/kdelay/relay/internal/group"
 	"example.com/kdelay/relay/internal/kafka"
 )
 
-// group is the coordinator's view.
-type group struct {
+// coordinator is the group as Kafka sees it. The product's own assignor leads it.
+type coordinator struct {
 	generation int32
-	assigned   [maxPartitions]*relay
+	// sticky stands for a group with a relay of the first release, whose assignor
+	// knows no standbys.
+	sticky bool
+	// A rebalance waits until every member has released what the last one took away.
+	rebalancing bool
 }
 
 // membership is a relay's place in the group.
 type membership struct {
-	member   bool
+	member     bool
+	report     *group.Report // as of its last join
+	assignment group.Assignment
+	owned      []catalog.TopicPartition // by its client's account
+
 	memberID string
 	request  *engine.JoinGroup
 	// A zombie has been put out of the group, and does not know it yet.
@@ -30,6 +40,16 @@ type membership struct {
 
 func delayPartition(number int32) catalog.TopicPartition {
 	return catalog.TopicPartition{Topic: delayTopic, Partition: number}
+}
+
+// owner returns the member that a partition is assigned to, or nil.
+func (w *world) owner(number int32) *relay {
+	for _, r := range w.relays {
+		if r.member && slices.Contains(r.owned, delayPartition(number)) {
+			return r
+		}
+	}
+	return nil
 }
 
 func (r *relay) generation() kafka.Generation {
@@ -51,56 +71,111 @@ func (r *relay) tellNews() {
 	}
 }
 
+// join gives a static member that has restarted its old assignment, with no rebalance.
 func (r *relay) join(request *engine.JoinGroup) {
-	r.membership = membership{member: true, memberID: fmt.Sprint("member-", r.w.next()), request: request}
-	r.w.rebalance(r)
+	w, restarted := r.w, r.member
+	r.membership = membership{member: true, memberID: fmt.Sprint("member-", w.next()), request: request, report: r.published, assignment: r.assignment}
+	if restarted {
+		r.assign(r.assignment)
+	} else {
+		r.assignment = group.Assignment{}
+	}
+	if !restarted || w.group.rebalancing {
+		w.rebalance()
+	}
 }
 
 func (r *relay) leave() {
 	r.w.logf("relay %d leaves the group", r.number)
 	r.membership = membership{}
-	r.w.rebalance(nil)
+	r.w.rebalance()
 }
 
-// rebalance gives each partition that has no owner to some member. newcomer, unless
-// nil, is also told of those that it had before.
-func (w *world) rebalance(newcomer *relay) {
-	g := &w.group
-	g.generation++
-	members := slices.DeleteFunc(slices.Clone(w.relays), func(r *relay) bool { return !r.member })
-	gained := map[*relay][]catalog.TopicPartition{}
-	for number := range int32(len(w.kafka.logs)) {
-		owner := g.assigned[number]
-		if owner != nil && owner.member && owner != newcomer {
-			continue
-		}
-		if owner == nil || !owner.member {
-			if g.assigned[number] = nil; len(members) == 0 {
-				continue
-			}
-			owner = pick(w, members...)
-			w.logf("p%d is assigned to relay %d", number, owner.number)
-		}
-		g.assigned[number], gained[owner] = owner, append(gained[owner], delayPartition(number))
+func (r *relay) publish(request *engine.Publish) {
+	if r.published = request.Report; request.Rebalance && r.member {
+		r.w.logf("relay %d asks for a rebalance", r.number)
+		r.w.rebalance()
 	}
+}
+
+func (r *relay) isRevoking() bool {
+	return r.revoking != nil || slices.ContainsFunc(r.news, func(event engine.Event) bool {
+		_, revoking := event.(*engine.Revoking)
+		return revoking
+	})
+}
+
+func (w *world) rebalance() { w.rebalanceOn(func(*group.Report) {}) }
+
+// rebalanceOn is a round of cooperative rebalancing, on reports that distort may change.
+func (w *world) rebalanceOn(distort func(*group.Report)) {
+	g := &w.group
+	members := slices.DeleteFunc(slices.Clone(w.relays), func(r *relay) bool { return !r.member })
+	if g.rebalancing = slices.ContainsFunc(members, (*relay).isRevoking); g.rebalancing {
+		return
+	}
+	var subscriptions []group.Subscription
 	for _, r := range members {
 		if r.request != nil {
-			r.tell(&engine.Assigned{Membership: r.request, Generation: r.generation(), Partitions: gained[r]})
+			r.report = r.published
 		}
+		report := *r.report
+		if distort(&report); g.sticky {
+			report.Copies = allCaughtUp()
+		}
+		subscriptions = append(subscriptions, group.Subscription{ID: fmt.Sprint(r.number), Topics: []string{delayTopic}, Owned: r.owned, Report: &report})
+	}
+	g.generation++
+	w.activity++
+	assignments := group.Assign(subscriptions, map[string]int32{delayTopic: int32(len(w.kafka.logs))})
+	for _, r := range members {
+		r.assign(assignments[fmt.Sprint(r.number)])
 	}
 }
 
-// handOver is a cooperative rebalance, in which a partition moves once it is released.
-func (w *world) handOver() {
-	number := w.anyLog().number
-	if from := w.group.assigned[number]; from != nil && from.request != nil && from.revoking == nil && len(from.news) == 0 {
-		w.rebalance(nil)
-		from.tell(&engine.Revoking{Membership: from.request, Generation: from.generation(), Partitions: []catalog.TopicPartition{delayPartition(number)}})
+func allCaughtUp() map[string]map[int32]group.Progress {
+	copies := map[int32]group.Progress{}
+	for number := range int32(maxPartitions) {
+		copies[number] = group.CaughtUp
 	}
+	return map[string]map[int32]group.Progress{delayTopic: copies}
+}
+
+// assign does what a client does with its assignment.
+func (r *relay) assign(assignment group.Assignment) {
+	without := func(all, others []catalog.TopicPartition) []catalog.TopicPartition {
+		return slices.DeleteFunc(slices.Clone(all), func(tp catalog.TopicPartition) bool { return slices.Contains(others, tp) })
+	}
+	lost, gained := without(r.owned, assignment.Active), without(assignment.Active, r.owned)
+	r.w.logf("relay %d is assigned %v, with standbys %v, on %v", r.number, assignment.Active, assignment.Standby, r.report.Copies)
+	if r.assignment, r.owned = assignment, assignment.Active; r.request == nil {
+		r.w.group.rebalancing = r.w.group.rebalancing || len(lost) > 0
+		return
+	}
+	told := &assignment
+	if r.w.group.sticky {
+		told = nil
+	}
+	if len(lost) > 0 {
+		r.tell(&engine.Revoking{Membership: r.request, Generation: r.generation(), Partitions: lost, Assignment: told})
+	}
+	r.tell(&engine.Assigned{Membership: r.request, Generation: r.generation(), Partitions: gained, Assignment: told})
+}
+
+// handOver misleads the assignor, so that partitions also move to relays that have
+// not caught up on them.
+func (w *world) handOver() {
+	w.rebalanceOn(func(report *group.Report) {
+		copies := maps.Clone(report.Copies[delayTopic])
+		if copies == nil {
+			copies = map[int32]group.Progress{}
+		}
+		copies[w.anyLog().number] = pick(w, group.NoCopy, group.CaughtUp)
+		report.Copies, report.Failing = map[string]map[int32]group.Progress{delayTopic: copies}, w.oneIn(3)
+	})
 }
 
 func (r *relay) released(revoking *engine.Revoking) {
-	w := r.w
 	if revoking != r.revoking {
 		return
 	}
@@ -108,14 +183,9 @@ func (r *relay) released(revoking *engine.Revoking) {
 	r.later(0, r.tellNews)
 	if revoking.Lost {
 		r.join(r.request)
-		return
+	} else {
+		r.w.rebalance()
 	}
-	for _, tp := range revoking.Partitions {
-		if w.group.assigned[tp.Partition] == r {
-			w.group.assigned[tp.Partition] = nil
-		}
-	}
-	w.rebalance(nil)
 }
 
 // expel gives a relay's partitions to the others without a word to it.
@@ -123,7 +193,7 @@ func (w *world) expel() {
 	if r := pick(w, w.relays...); r.member && r.request != nil {
 		w.logf("relay %d is a zombie", r.number)
 		r.member, r.zombie = false, true
-		w.rebalance(nil)
+		w.rebalance()
 	}
 }
 
@@ -140,6 +210,20 @@ func (r *relay) loseSession() {
 	if r.request != nil {
 		r.membership = membership{request: r.request, news: []engine.Event{&engine.Revoking{Membership: r.request, Lost: true}}}
 		r.tellNews()
-		r.w.rebalance(nil)
+		r.w.rebalance()
 	}
+}
+
+// awaitGroup runs the relays until all are ready, and the assignor has nothing more to hear.
+func (w *world) awaitGroup() {
+	w.awaitThat("the group", func() any {
+		before := w.group.generation
+		w.runFor(2*tickMs, tickMs)
+		for _, r := range w.relays {
+			if status := r.status(); !status.Ready || w.group.generation != before {
+				return fmt.Sprintf("relay %d, in generation %d (%s)", r.number, w.group.generation, status.Waiting)
+			}
+		}
+		return nil
+	})
 }

@@ -26,12 +26,15 @@ var hardships = []hardship{
 	{"open transactions", (*world).behindOpenTransactions},
 	{"no dead letters", (*world).withoutDeadLetters},
 	{"reverted timestamps", (*world).withRevertedTimestamps},
+	{"failover", (*world).withAFailover},
+	{"stranger", (*world).withAStranger},
 }
 
 const tickMs = 250
 
 func (h hardship) endure(w *world) {
 	w.logf("hardship: %s", h.name)
+	w.awaitGroup()
 	first := len(w.orders)
 	h.run(w)
 	if len(w.orders) > first {
@@ -126,9 +129,9 @@ func (w *world) withAFailingTarget() {
 
 // onASmallDisk has a backlog larger than a disk come due, with cancels at its end.
 func (w *world) onASmallDisk() {
-	r, first := w.group.assigned[0], len(w.orders)
+	r, first := w.owner(0), len(w.orders)
 	r.disk.Capacity = int64(r.disk.Bytes()) + 60_000
-	own := slices.DeleteFunc(slices.Clone(w.kafka.logs), func(l *log) bool { return w.group.assigned[l.number] != r })
+	own := slices.DeleteFunc(slices.Clone(w.kafka.logs), func(l *log) bool { return w.owner(l.number) != r })
 	due, spread := w.now+pick[int64](w, -10_000, 20_000, w.policy.RetentionMs*3/2), pick[int64](w, 1, 5000)
 	id := func(i int) string { return fmt.Sprint("backlog-", i) }
 	for i := range 100 {
@@ -139,7 +142,7 @@ func (w *world) onASmallDisk() {
 }
 
 func (w *world) withABrokenDisk() {
-	r := w.group.assigned[0]
+	r := w.owner(0)
 	r.disk.Failure, r.wakeAt = errDisk, w.now
 	if r.diskBroken = len(w.relays) > 1 && w.oneIn(2); !r.diskBroken && !w.retains() {
 		r.crash() // or the back-off after an earlier failure could outlast the retention
@@ -157,12 +160,12 @@ func (w *world) withADeadBroker() {
 	}
 	w.conditions.deadBrokers[last], w.conditions.fenced = true, w.oneIn(2)
 	if w.oneIn(2) {
-		w.group.assigned[0].crash() // so that it must look its partitions up
+		w.owner(0).crash() // so that it must look its partitions up
 	}
 	w.awaitAll("beside a dead broker", w.burst(last, dueAt(w.now+100, 0)))
 	w.awaitProblem(engine.ProblemTopic, fmt.Sprintf("partition %d of %s", last, delayTopic))
 	w.awaitThat("beside a dead broker", func() any {
-		if w.group.assigned[last].status().Topics[0].HeldSince.IsZero() {
+		if w.owner(int32(last)).status().Topics[0].HeldSince.IsZero() {
 			return "the time held"
 		}
 		return nil
@@ -249,4 +252,39 @@ func (w *world) withRevertedTimestamps() {
 	w.send(here, again)
 	restart()
 	w.await("scheduled again after a cancel", func(o *order) bool { return o == again && o.concludedAt == 0 })
+}
+
+// withAFailover has a relay leave just before records with ids are due. Its standbys
+// must deliver them on time, and read nothing again.
+func (w *world) withAFailover() {
+	if len(w.relays) < 2 || w.group.sticky || w.settings.Member.Standbys == 0 || w.troubled {
+		return
+	}
+	orders := w.burst(6, func(i int) order {
+		return order{timing: header.Absolute, ms: w.now + 4000, id: fmt.Sprint("failover-", i)}
+	})
+	w.runFor(3900, tickMs)
+	r, subscriptions := w.owner(0), w.subscriptions
+	r.land()
+	r.member, r.zombie = false, true
+	w.rebalance()
+	w.runFor(100+tickMs, tickMs)
+	if slices.ContainsFunc(orders, w.isOwed) || len(w.relays) == 2 && w.subscriptions > subscriptions {
+		w.failf("the standbys of relay %d were late, or started %d readings", r.number, w.subscriptions-subscriptions)
+	}
+}
+
+// withAStranger restarts a relay with other settings.
+func (w *world) withAStranger() {
+	if len(w.relays) < 2 || w.group.sticky || !w.retains() || w.troubled {
+		return
+	}
+	r := w.owner(0)
+	r.stranger = true
+	r.crash()
+	w.awaitAll("beside a stranger", w.burst(6, dueAt(w.now+100, 0)))
+	w.awaitProblem(engine.ProblemSettings, "--rate")
+	w.awaitGroup()
+	r.stranger = false
+	r.crash()
 }

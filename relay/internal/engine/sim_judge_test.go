@@ -141,7 +141,7 @@ func (w *world) excused() bool {
 
 // judgeLog counts what a relay says that it did, and lets none raise a false alarm.
 func (w *world) judgeLog(line string) {
-	for _, event := range []string{"warm=true", "warm=false", "stands in", "truncated", "dropped", "being rebuilt"} {
+	for _, event := range []string{"warm=true", "warm=false", "stands in", "truncated", "dropped", "being rebuilt", "took over", "room for only"} {
 		if strings.Contains(line, event) {
 			w.seen[event]++
 			if (event == "truncated" || event == "dropped") && !w.excused() || event == "being rebuilt" && !strings.Contains(line, errDisk.Error()) && !strings.Contains(line, "is full") {

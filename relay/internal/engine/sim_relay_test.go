@@ -12,6 +12,7 @@ import (
 	"github.com/twmb/franz-go/pkg/kgo"
 
 	"example.com/kdelay/relay/internal/engine"
+	"example.com/kdelay/relay/internal/group"
 	"example.com/kdelay/relay/internal/kafka"
 	"example.com/kdelay/relay/internal/partition"
 	"example.com/kdelay/wheel"
@@ -28,6 +29,7 @@ type relay struct {
 	lastStep   int64
 	disk       *wheeltest.Memory
 	diskBroken bool // no store can be opened on it
+	stranger   bool // its settings are not the group's
 	membership
 
 	process
@@ -39,6 +41,7 @@ type process struct {
 	startedAt int64
 	wakeAt    int64 // in true time
 	store     *partition.StateStore
+	published *group.Report
 
 	ops       []*op
 	consumers []*consumer
@@ -66,7 +69,10 @@ func (r *relay) start() {
 	w := r.w
 	settings := w.settings
 	settings.Logger = slog.New(logHandler{r: r})
-	settings.StepRecords = pick(w, 1, 3, 100)
+	settings.StepRecords, settings.Member.Process = pick(w, 1, 3, 100), w.Uint64()
+	if r.stranger {
+		settings.Member.Settings = group.Settings{"rate": "another"}
+	}
 	r.process = process{engine: engine.New(settings), startedAt: w.now, wakeAt: w.now}
 	for range kafka.ProducerCount {
 		r.later(0, func() { r.handle(&engine.ProducerOpened{}) })
@@ -134,6 +140,9 @@ func (r *relay) step() {
 			r.join(request)
 		case *engine.LeaveGroup:
 			r.leave()
+		case *engine.Publish:
+			r.publish(request)
+		case *engine.AbortAbandoned: // the worse case is a broker that cannot
 		case *engine.Release:
 			r.released(request.Revoking)
 		case *engine.RefreshCatalog:
@@ -151,6 +160,9 @@ func (r *relay) step() {
 		case *engine.FetchMore:
 			r.consumer(request.Consumer).waiting = false
 		case *engine.Transact:
+			if r.stranger {
+				w.failf("relay %d writes, though it has other settings", r.number)
+			}
 			r.transact(request)
 		default:
 			w.failf("relay %d makes a request that the model lacks: %T", r.number, request)
@@ -217,7 +229,8 @@ func (r *relay) crash() {
 		r.disk.Stored = map[uint64][]byte{}
 	}
 	w.logf("relay %d crashes, wiped=%t", r.number, wiped)
-	r.membership = membership{member: r.member}
+	w.group.rebalancing = w.group.rebalancing || r.isRevoking()
+	r.membership = membership{member: r.member, report: r.report, assignment: r.assignment, owned: r.owned}
 	r.start()
 }
 

@@ -108,7 +108,7 @@ func (r *relay) lookUp(request *engine.LookUp) {
 		for tp, query := range request.Queries {
 			l := w.kafka.logs[tp.Partition]
 			result := kafka.LogResult{LogState: l.state(query.Epoch), Err: err}
-			if l.unstable > 0 {
+			if l.unstable > 0 && request.Stable {
 				result.Err = kerr.UnstableOffsetCommit
 			}
 			results[tp], r.blind[tp.Partition] = result, query.Epoch < 0 && result.Committed == partition.NoOffset
@@ -177,9 +177,8 @@ func (r *relay) subscribe(request *engine.Subscribe) {
 	if c.id.Purpose == engine.Ingest && r.blind[request.Partition] {
 		w.noteBlindStandIn(w.kafka.logs[request.Partition], request.Offset)
 	}
-	if c.id.Purpose == engine.Reload {
-		w.seen["reload"]++
-	}
+	w.seen[map[engine.Purpose]string{engine.Reload: "reload", engine.Backfill: "backfill"}[c.id.Purpose]]++
+	w.subscriptions++
 	w.logf("relay %d subscribes to p%d at %d, for purpose %d", r.number, request.Partition, request.Offset, c.id.Purpose)
 	c.cursors = append(c.cursors, &cursor{Subscription: request.Subscription, next: request.Offset})
 }

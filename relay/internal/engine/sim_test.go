@@ -28,6 +28,7 @@ import (
 	"example.com/kdelay/relay/internal/catalog"
 	"example.com/kdelay/relay/internal/compression"
 	"example.com/kdelay/relay/internal/engine"
+	"example.com/kdelay/relay/internal/group"
 	"example.com/kdelay/relay/internal/partition"
 )
 
@@ -78,7 +79,7 @@ func TestSimulation(t *testing.T) {
 		"delivery", "no-time", "bad-header", "target-denied", "target-unavailable", "rejected", "expired",
 		"carry", "rescue", "time", "retry", "repeat", "cancel", "control",
 		"warm=true", "warm=false", "stands in", "truncated", "being rebuilt", "fenced", "unknown outcome", "frontier reset",
-		"overlap", "bisection", "timeout", "throttled", "reload",
+		"overlap", "bisection", "timeout", "throttled", "reload", "took over", "backfill", "room for only",
 	}
 	for _, h := range hardships {
 		events = append(events, h.name)
@@ -128,16 +129,17 @@ type world struct {
 	settings engine.Settings
 	traffic  traffic
 
-	now        int64 // the true time
-	moment     int   // orders events within a millisecond
-	calm       bool
-	calmAt     int64
-	kafka      cluster
-	conditions conditions
-	troubled   bool
-	tickedAt   int64
-	relays     []*relay
-	group      group
+	now           int64 // the true time
+	moment        int   // orders events within a millisecond
+	calm          bool
+	calmAt        int64
+	kafka         cluster
+	conditions    conditions
+	troubled      bool
+	tickedAt      int64
+	relays        []*relay
+	group         coordinator
+	subscriptions int
 	judge
 }
 
@@ -195,6 +197,7 @@ func (w *world) configure() {
 		w.policy.RetentionMs = 40 * w.unitMs
 	}
 	w.settings, w.traffic = w.settingsFor(w.policy), w.newTraffic()
+	w.group.sticky = w.oneIn(8)
 	for range pick(w, 1, 2, 3, 3) {
 		w.addPartition()
 	}
@@ -213,6 +216,7 @@ func (w *world) settingsFor(policy partition.Policy) engine.Settings {
 		CommitInterval: span(pick[int64](w, 0, 0, 4)), TransactionTimeout: 10 * time.Second,
 		MaxTransactionWrites: pick(w, 1, 2, 5, 100, 100), MaxTransactionBytes: pick(w, 300, 64_000, 64_000),
 	}
+	s.Member = group.Report{Settings: group.Settings{"rate": ""}, Standbys: pick(w, 0, 1, 1, 1, 2)}
 	if policy.HasDefaultDelay {
 		s.Rules.DefaultDelays = map[string]time.Duration{delayTopic: span(policy.DefaultDelayMs)}
 	}

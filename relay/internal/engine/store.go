@@ -86,7 +86,7 @@ func (e *Engine) storeOpened(event *StoreOpened) {
 		s.rebuilds++
 		e.log.Warn("the store is damaged, so it is being rebuilt from Kafka", "cause", event.Discarded)
 	}
-	s.discard, s.usage.Starved, s.unownedSince = nil, false, nil
+	s.discard, s.usage.Starved, s.unownedSince, e.member.standing.reportAt = nil, false, nil, 0
 	e.reconcile()
 }
 
@@ -161,14 +161,11 @@ func (e *Engine) forgetUnowned() {
 	if e.catalog.At == 0 || e.since(e.catalogAt) > catalogLasts {
 		return
 	}
-	names := make(map[[16]byte]string, len(e.catalog.Topics))
-	for name, t := range e.catalog.Topics {
-		names[t.ID] = name
-	}
+	names, roles := e.topicNames(), e.roles()
 	s.open.Forget(func(p *partition.Partition) bool {
 		name, exists := names[p.TopicID()]
 		claimed := slices.ContainsFunc(e.topics, func(t *topic) bool { return t.ID == p.TopicID() && t.claim(p.Number()) != nil })
-		if claimed || exists && (e.member.state != joined || e.member.assigned[catalog.TopicPartition{Topic: name, Partition: p.Number()}]) {
+		if _, assigned := roles[catalog.TopicPartition{Topic: name, Partition: p.Number()}]; claimed || exists && (e.member.state != joined || assigned) {
 			return false
 		}
 		since, known := earlier[p]

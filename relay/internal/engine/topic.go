@@ -2,6 +2,7 @@ package engine
 
 import (
 	"cmp"
+	"iter"
 	"maps"
 	"math"
 	"slices"
@@ -19,7 +20,7 @@ type topic struct {
 	*partition.Topic
 	claims   []*claim // by number
 	counters *counters
-	scan     idScan
+	scans    [2]idScan
 	rate     *rate.Limiter // nil without --rate
 	holds    map[int32]hold
 }
@@ -38,6 +39,32 @@ func (t *topic) claim(number int32) *claim {
 		return t.claims[at]
 	}
 	return nil
+}
+
+// active lists the claims that are no standbys.
+func (t *topic) active() []*claim {
+	return slices.DeleteFunc(slices.Clone(t.claims), func(c *claim) bool { return c.role != partition.Active })
+}
+
+// claims lists those of all topics, in order.
+func (e *Engine) claims() iter.Seq[*claim] {
+	return func(yield func(*claim) bool) {
+		for _, t := range e.topics {
+			for _, c := range t.claims {
+				if !yield(c) {
+					return
+				}
+			}
+		}
+	}
+}
+
+func (e *Engine) topicNames() map[[16]byte]string {
+	names := map[[16]byte]string{}
+	for name, t := range e.catalog.Topics {
+		names[t.ID] = name
+	}
+	return names
 }
 
 func (e *Engine) topicAt(name string) (int, bool) {
@@ -61,31 +88,33 @@ func (e *Engine) catalogRefreshed(event *CatalogRefreshed) {
 	e.catalog, e.catalogAt = event.Catalog, e.now.Uptime
 	e.targets.review(e.catalog, e.now.Uptime)
 	e.reconcile()
-	for _, t := range e.topics {
-		for _, c := range t.claims {
-			c.Retry()
-		}
+	for c := range e.claims() {
+		c.Retry()
 	}
 }
 
 // reconcile makes the claims match the assignment and the catalog.
 func (e *Engine) reconcile() {
-	assigned := map[string][]int32{}
+	roles, assigned := e.roles(), map[string][]int32{}
 	if e.store.open != nil {
-		assigned = catalog.ByTopic(slices.Collect(maps.Keys(e.member.assigned)))
+		assigned = catalog.ByTopic(slices.Collect(maps.Keys(roles)))
 	}
 	e.topics = slices.DeleteFunc(e.topics, func(t *topic) bool {
 		facts := e.catalog.Topics[t.Name]
 		recreated := facts != nil && facts.ID != t.ID
 		gone := facts == nil || recreated || facts.State == catalog.Refused || len(assigned[t.Name]) == 0
 		t.claims = slices.DeleteFunc(t.claims, func(c *claim) bool {
-			if c.dropped = gone || !e.member.assigned[c.tp]; c.dropped {
+			role, kept := roles[c.tp]
+			if gone || !kept {
 				e.suspend(c, 0)
+				return true
 			}
-			return c.dropped
+			e.setRole(c, role)
+			return false
 		})
 		if gone {
-			e.stopScan(t)
+			e.stopScan(t, partition.MainScan)
+			e.stopScan(t, partition.Backfill)
 			t.counters.takeSuperseded(t)
 		}
 		if recreated && e.store.open != nil {
@@ -99,12 +128,12 @@ func (e *Engine) reconcile() {
 		case facts == nil && e.since(e.catalogAt) > 50*time.Millisecond:
 			e.refreshCatalog()
 		case facts != nil && facts.State == catalog.Served:
-			e.updateTopic(facts, assigned[name])
+			e.updateTopic(facts, assigned[name], roles)
 		}
 	}
 }
 
-func (e *Engine) updateTopic(facts *catalog.Topic, assigned []int32) {
+func (e *Engine) updateTopic(facts *catalog.Topic, assigned []int32, roles map[catalog.TopicPartition]partition.Role) {
 	at, known := e.topicAt(facts.Name)
 	if !known {
 		e.topics = slices.Insert(e.topics, at, &topic{
@@ -117,11 +146,11 @@ func (e *Engine) updateTopic(facts *catalog.Topic, assigned []int32) {
 	slices.Sort(assigned)
 	for _, number := range assigned {
 		if at, claimed := t.claimAt(number); !claimed && number < t.Partitions() {
-			t.claims = slices.Insert(t.claims, at, &claim{Partition: t.Partition(number), topic: t, tp: t.partition(number)})
+			t.claims = slices.Insert(t.claims, at, &claim{Partition: t.Partition(number), topic: t, tp: t.partition(number), role: roles[t.partition(number)]})
 		}
 	}
 	if perSecond, limited := e.settings.Rules.Rates[t.Name]; limited {
-		e.setRate(t, perSecond*float64(len(t.claims))/float64(t.Partitions()))
+		e.setRate(t, perSecond*float64(max(len(t.active()), 1))/float64(t.Partitions()))
 	}
 }
 
@@ -163,7 +192,8 @@ func (e *Engine) advanceTopics() (busy bool) {
 				working++
 			}
 		}
-		e.tendScan(t)
+		e.tendScan(t, partition.MainScan)
+		e.tendScan(t, partition.Backfill)
 		for _, c := range t.claims {
 			e.tendReload(c)
 		}

@@ -12,6 +12,7 @@ import (
 	"example.com/kdelay/relay/connect"
 	"example.com/kdelay/relay/internal/catalog"
 	"example.com/kdelay/relay/internal/kafka"
+	"example.com/kdelay/relay/internal/partition"
 )
 
 // watermarks polls, about every second, what no record tells the relay: where logs
@@ -41,8 +42,7 @@ func (e *Engine) pollWatermarks() {
 
 	var groups byLeader[catalog.TopicPartition]
 	for _, t := range e.topics {
-		// Any partition can hold a cancel, so with ids the topic waits for them all.
-		all := t.HasIDs() && !t.ProducerTimestamps
+		all := t.waitsForAll()
 		for number := range t.Partitions() {
 			switch leader := e.catalog.Leader(t.partition(number)); {
 			case !all && t.claim(number) == nil:
@@ -76,9 +76,10 @@ func (e *Engine) noteWatermarks(t *topic, number int32, start, end, stable kafka
 		e.refreshCatalog()
 		return
 	}
-	if c := t.claim(number); c != nil && c.active {
+	if c := t.claim(number); c != nil && c.resumed {
 		e.noteLost(c, c.LogStartsAt(start.Offset))
 		c.highWatermark = max(c.highWatermark, end.Offset)
+		c.lastStable = stable.Offset
 	}
 	if stable.Offset < end.Offset {
 		e.noteHold(t, number, hold{offset: stable.Offset})
@@ -87,7 +88,14 @@ func (e *Engine) noteWatermarks(t *topic, number int32, start, end, stable kafka
 	}
 }
 
+// waitsForAll reports that records have ids, so that any partition can hold their cancels.
+func (t *topic) waitsForAll() bool { return t.HasIDs() && !t.ProducerTimestamps && len(t.active()) > 0 }
+
 func (e *Engine) noteHold(t *topic, number int32, next hold) {
+	if c := t.claim(number); (c == nil || c.role == partition.Standby) && !t.waitsForAll() {
+		delete(t.holds, number)
+		return
+	}
 	next.since = e.now.Wall
 	if last, held := t.holds[number]; held && last.offset == next.offset && (last.err == nil) == (next.err == nil) {
 		next.since, next.confirmed = last.since, true
@@ -107,7 +115,7 @@ func (e *Engine) noteHolds(t *topic) {
 		if e.catalog.Leader(t.partition(number)) != catalog.NoLeader {
 			cause = "has a leader that does not answer (" + connect.Describe(h.err) + ")"
 		}
-		if t.HasIDs() && !t.ProducerTimestamps {
+		if t.waitsForAll() {
 			waiting = "every record of the topic that has an id waits, as that partition could hold its cancel"
 		}
 		e.note(ProblemTopic, t.Name, "leader", fmt.Sprintf("partition %d of %s %s, so %s; bring its brokers back", number, t.Name, cause, waiting))

@@ -32,7 +32,7 @@ func Assign(subscriptions []Subscription, topics map[string]int32) map[string]As
 	settings, served := electSettings(members)
 	var serving, others []*member
 	for _, m := range members {
-		m.assignment = Assignment{Process: m.Process, Settings: settings, Served: served}
+		m.assignment = Assignment{Process: m.Process, Revision: m.Revision, Settings: settings, Served: served}
 		if m.readable && maps.Equal(m.Settings, settings) {
 			serving = append(serving, m)
 		} else if m.readable {

@@ -30,12 +30,20 @@ type Config struct {
 	SessionTimeout time.Duration
 }
 
+// Change is some partitions that a member gains or gives up.
+type Change struct {
+	Generation kafka.Generation
+	Partitions []catalog.TopicPartition
+	// Assignment is the member's latest, or nil while the group has another assignor.
+	Assignment *Assignment
+}
+
 // Listener is told what happens to one membership, from the client's goroutines.
 // The context ends with the membership.
 type Listener struct {
-	Assigned func(kafka.Generation, []catalog.TopicPartition)
+	Assigned func(Change)
 	// Revoking returns once nothing more will be committed for the partitions.
-	Revoking func(ctx context.Context, generation kafka.Generation, partitions []catalog.TopicPartition, lost bool)
+	Revoking func(ctx context.Context, change Change, lost bool)
 	Failed   func(error)
 }
 
@@ -45,6 +53,7 @@ type Listener struct {
 type Member struct {
 	config Config
 	client atomic.Pointer[kgo.Client]
+	report atomic.Pointer[Report]
 	fenced atomic.Bool
 
 	mu   sync.Mutex
@@ -89,25 +98,29 @@ func (m *Member) Join(listener Listener) {
 
 func (m *Member) options(ctx context.Context, listener Listener) []kgo.Opt {
 	c := &m.config
+	own := &balancer{report: &m.report}
+	change := func(client *kgo.Client, partitions map[string][]int32) Change {
+		return Change{generationOf(client), flatten(partitions), own.assignment.Load()}
+	}
 	revoking := func(lost bool) func(context.Context, *kgo.Client, map[string][]int32) {
 		return func(_ context.Context, client *kgo.Client, partitions map[string][]int32) {
 			if ctx.Err() == nil {
-				listener.Revoking(ctx, generationOf(client), flatten(partitions), lost)
+				listener.Revoking(ctx, change(client, partitions), lost)
 			}
 		}
 	}
 	return slices.Concat(c.Connect, []kgo.Opt{
 		kgo.ConsumerGroup(c.Group), kgo.InstanceID(c.InstanceID), kgo.DisableAutoCommit(),
 		kgo.ConsumeRegex(), kgo.ConsumeTopics("^" + regexp.QuoteMeta(c.Prefix) + ".+$"),
-		kgo.Balancers(kgo.CooperativeStickyBalancer()),
+		kgo.Balancers(own, stickyBalancer{kgo.CooperativeStickyBalancer(), own}),
 		// A heartbeat is how a member learns that another has left.
-		kgo.SessionTimeout(c.SessionTimeout), kgo.HeartbeatInterval(min(500*time.Millisecond, c.SessionTimeout/4)),
+		kgo.SessionTimeout(c.SessionTimeout), kgo.HeartbeatInterval(min(250*time.Millisecond, c.SessionTimeout/4)),
 		kgo.MetadataMaxAge(30 * time.Second),
 		kgo.AdjustFetchOffsetsFn(func(context.Context, map[string]map[int32]kgo.Offset) (map[string]map[int32]kgo.Offset, error) {
 			return map[string]map[int32]kgo.Offset{}, nil
 		}),
 		kgo.OnPartitionsAssigned(func(_ context.Context, client *kgo.Client, partitions map[string][]int32) {
-			listener.Assigned(generationOf(client), flatten(partitions))
+			listener.Assigned(change(client, partitions))
 		}),
 		kgo.OnPartitionsRevoked(revoking(false)), kgo.OnPartitionsLost(revoking(true)),
 	})
@@ -126,6 +139,15 @@ func (m *Member) poll(ctx context.Context, client *kgo.Client, listener Listener
 			}
 			listener.Failed(session.Err)
 		})
+	}
+}
+
+// Publish replaces what the member tells the assignor when it joins. The first must
+// come before [Member.Join].
+func (m *Member) Publish(report *Report, rebalance bool) {
+	m.report.Store(report)
+	if client := m.client.Load(); client != nil && rebalance {
+		client.ForceRebalance()
 	}
 }
 

@@ -15,6 +15,8 @@ type Report struct {
 	// Process names this run of the relay. A static member that restarts is given
 	// its old assignment, and can tell by this that it was made for another.
 	Process uint64 `json:"process"`
+	// Revision counts the changes in the rest that have called for a rebalance.
+	Revision int `json:"revision"`
 
 	Settings Settings `json:"settings"`
 	// Served is how long the group has run on those settings, as far as it knows.
@@ -55,8 +57,9 @@ func (s Settings) Differences(other Settings) []string {
 
 // Assignment is what the leader tells a member.
 type Assignment struct {
-	// Process is that of the report that it was made for.
-	Process uint64 `json:"process"`
+	// Process and Revision are those of the report that it was made for.
+	Process  uint64 `json:"process"`
+	Revision int    `json:"revision"`
 	// Settings are the group's, and Served is how long it has run on them.
 	Settings Settings      `json:"settings"`
 	Served   time.Duration `json:"served"`

@@ -16,8 +16,9 @@ import (
 
 // LogQuery is what the relay believes of a partition that it looks up.
 type LogQuery struct {
-	TopicID [16]byte
-	Epoch   int32 // of the last record in its store, or -1
+	TopicID  [16]byte
+	Position int64 // the next offset that its store needs
+	Epoch    int32 // of the record before that, or -1
 }
 
 // LogResult is what Kafka holds of a partition, or why that is not known.
@@ -28,9 +29,9 @@ type LogResult struct {
 
 // LookUp finds what Kafka holds of some partitions that one broker leads. It needs
 // only that broker and the group's coordinator, so no other can hold it up.
-func LookUp(ctx context.Context, client *kgo.Client, leader int32, group string, queries map[catalog.TopicPartition]LogQuery) map[catalog.TopicPartition]LogResult {
+func LookUp(ctx context.Context, client *kgo.Client, leader int32, group string, stable bool, queries map[catalog.TopicPartition]LogQuery) map[catalog.TopicPartition]LogResult {
 	broker, partitions := client.Broker(int(leader)), slices.Collect(maps.Keys(queries))
-	commits, commitsErr := fetchCommits(ctx, client, group, partitions, queries)
+	commits, commitsErr := fetchCommits(ctx, client, group, stable, partitions, queries)
 	commitEpochs, ownEpochs := map[catalog.TopicPartition]int32{}, map[catalog.TopicPartition]int32{}
 	for tp, q := range queries {
 		if commit := commits[tp]; commit.Offset >= 0 && commit.LeaderEpoch >= 0 {
@@ -106,7 +107,7 @@ func offsetOr(listed map[catalog.TopicPartition]ListedOffset, tp catalog.TopicPa
 
 // fetchCommits names each partition: a list of all would leave out one whose
 // first commit is in a transaction that is still open.
-func fetchCommits(ctx context.Context, client *kgo.Client, group string, partitions []catalog.TopicPartition, queries map[catalog.TopicPartition]LogQuery) (map[catalog.TopicPartition]kmsg.OffsetFetchResponseGroupTopicPartition, error) {
+func fetchCommits(ctx context.Context, client *kgo.Client, group string, stable bool, partitions []catalog.TopicPartition, queries map[catalog.TopicPartition]LogQuery) (map[catalog.TopicPartition]kmsg.OffsetFetchResponseGroupTopicPartition, error) {
 	asked := kmsg.NewOffsetFetchRequestGroup()
 	asked.Group = group
 	names := map[[16]byte]string{}
@@ -116,7 +117,7 @@ func fetchCommits(ctx context.Context, client *kgo.Client, group string, partiti
 		asked.Topics = append(asked.Topics, kmsg.OffsetFetchRequestGroupTopic{Topic: name, TopicID: id, Partitions: numbers})
 	}
 	request := kmsg.NewPtrOffsetFetchRequest()
-	request.RequireStable, request.Groups = true, []kmsg.OffsetFetchRequestGroup{asked}
+	request.RequireStable, request.Groups = stable, []kmsg.OffsetFetchRequestGroup{asked}
 	response, err := request.RequestWith(ctx, client)
 	if err != nil {
 		return nil, err

@@ -26,15 +26,16 @@ func (r EndOffsetRequest) through() int64 {
 	return r.At
 }
 
-// tracker is what a topic knows of one partition, owned or not.
+// tracker is what a topic knows of one partition, held or not.
 type tracker struct {
-	owner     *Partition
+	held      *Partition
 	requested EndOffsetRequest // the last one sent
-	scan      partitionScan
+	scans     [2]partitionScan
 
-	// These outlast a scan. rescan covers records that the next one must include.
-	arrivals arrivals
-	rescan   *arrival
+	arrivals arrivals // these outlast a scan
+	// rankedFrom is the offset from which no unstamped record has been passed over
+	// without its arrival.
+	rankedFrom int64
 }
 
 // readBarrier follows a reader towards the end offsets that it has been told of.
@@ -89,17 +90,18 @@ func (b *readBarrier) knownBy(offset int64) uint64 {
 
 // NewEndOffsetRequest returns the request to send now.
 func (t *Topic) NewEndOffsetRequest(now int64) EndOffsetRequest {
-	return EndOffsetRequest{At: now, High: t.session != 0 || t.HasIDs(), tick: t.store.tick(), newest: min(t.newest, now)}
+	return EndOffsetRequest{At: now, High: t.scans[MainScan].session != 0 || t.HasIDs(), tick: t.store.tick(), newest: min(t.newest, now)}
 }
 
 // EndOffsetsNeeded lists the partitions whose end offsets something is waiting for.
 // One may be past the topic's last: if it does not exist, its end is 0.
 func (t *Topic) EndOffsetsNeeded(now int64) iter.Seq[int32] {
-	const scannedEveryMs = 1000
+	const scannedEveryMs, standbyEveryMs = 1000, 100
 	return func(yield func(int32) bool) {
 		ids, idsAsOf := t.HasIDs(), int64(math.MinInt64)
+		active := slices.ContainsFunc(t.held, func(p *Partition) bool { return p.role == Active })
 		if ids {
-			for _, p := range t.owned {
+			for _, p := range t.held {
 				if asOf, hasID := p.needsEndOffset(now); hasID {
 					idsAsOf = max(idsAsOf, asOf)
 				}
@@ -107,17 +109,17 @@ func (t *Topic) EndOffsetsNeeded(now int64) iter.Seq[int32] {
 		}
 		for number := range t.trackers {
 			tr := &t.trackers[number]
-			if !tr.scan.active && tr.owner == nil {
+			if !tr.scans[MainScan].active && tr.held == nil {
 				continue
 			}
 			requested := tr.requested.through()
 			wanted := tr.requested.tick == 0 || ids && !tr.requested.High || requested < idsAsOf
-			if tr.scan.active && tr.requested.newest < min(t.newest, now) && requested+scannedEveryMs <= now {
+			if tr.scans[MainScan].active && tr.requested.newest < min(t.newest, now) && requested+scannedEveryMs <= now {
 				wanted = true // so that the checkpoint's Scanned moves, though nothing is due
 			}
-			if tr.owner != nil && !wanted {
-				asOf, _ := tr.owner.needsEndOffset(now)
-				wanted = requested < asOf || tr.requested.tick <= t.blockedTick
+			if tr.held != nil && !wanted {
+				asOf, _ := tr.held.needsEndOffset(now)
+				wanted = requested < asOf || tr.requested.tick <= t.blockedTick && (active || requested+standbyEveryMs <= now)
 			}
 			if wanted && !yield(int32(number)) {
 				return
@@ -133,7 +135,7 @@ func (t *Topic) EndOffsetsNeeded(now int64) iter.Seq[int32] {
 // meanwhile, so that its end clears all that has come due, and not just this record.
 func (p *Partition) needsEndOffset(now int64) (asOf int64, hasID bool) {
 	const repeatMs = 200
-	if p.inFlight != nil {
+	if p.inFlight != nil || p.role == Standby {
 		return math.MinInt64, false // a later request clears more
 	}
 	h, ok := p.head()
@@ -155,6 +157,8 @@ func (p *Partition) readThrough(hasID bool) int64 {
 		return p.barrier.latest.through() // read-before-delivery
 	case p.topic.ProducerTimestamps:
 		return p.barrier.latestHigh.through()
+	case p.coverage != covered:
+		return math.MinInt64
 	}
 	return min(p.barrier.latestHigh.through(), p.topic.scanned.through()) // scan-before-delivery
 }
@@ -178,12 +182,12 @@ func (t *Topic) EndOffset(request EndOffsetRequest, number int32, end int64) {
 		return
 	}
 	tr, answer := &t.trackers[number], endOffset{EndOffsetRequest: request, end: end, arrived: t.store.tick()}
-	if p := tr.owner; p != nil {
+	if p := tr.held; p != nil {
 		p.barrier.expect(answer)
 		p.barrier.reach(p.state.Position)
 	}
-	if tr.scan.active && request.High {
-		tr.scan.barrier.expect(answer)
+	if tr.scans[MainScan].active && request.High {
+		tr.scans[MainScan].barrier.expect(answer)
 	}
 }
 
@@ -193,9 +197,9 @@ func (t *Topic) forgetEndOffsets() {
 	t.voidThrough, t.scanned = t.store.tick(), EndOffsetRequest{}
 	for number := range t.trackers {
 		tr := &t.trackers[number]
-		tr.requested, tr.scan.barrier = EndOffsetRequest{}, readBarrier{}
-		if tr.owner != nil {
-			tr.owner.barrier = readBarrier{}
+		tr.requested, tr.scans[MainScan].barrier = EndOffsetRequest{}, readBarrier{}
+		if tr.held != nil {
+			tr.held.barrier = readBarrier{}
 		}
 	}
 }

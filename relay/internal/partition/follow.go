@@ -33,6 +33,10 @@ func (p *Partition) follow(checkpoint offsets.Checkpoint) {
 		p.wheel.Discard(p.wheel.Bytes() / before * (before - s.Pending.Len()))
 	}
 	s.RequiredCancels = slices.DeleteFunc(s.RequiredCancels, func(c requiredCancel) bool { return c.Offset < checkpoint.Low })
+	s.Arrivals.forgetUnwritten(checkpoint.Read)
+	if checkpoint.Low >= s.MissedBelow {
+		s.Missed = 0
+	}
 
 	needed := swept
 	if checkpoint.Frontier != s.Checkpoint.Frontier {

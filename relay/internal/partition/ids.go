@@ -51,7 +51,7 @@ func readHolders(dst []holder, value []byte) []holder {
 // indexLow returns the offset below which holders do not count, since a replay
 // would not see them. Until its copy is read, a record must stand for that.
 func (p *Partition) indexLow() int64 {
-	if p.Owned() && p.unread.any() {
+	if p.Held() && p.unread.any() {
 		return p.unread.batches[0].low
 	}
 	return p.state.Checkpoint.Low
@@ -90,7 +90,7 @@ func (p *Partition) takeID(r *ParsedRecord, size int64) bool {
 		case last.origin > r.Origin, last.origin == r.Origin && r.Cancel && p.state.Pending.Has(last.offset):
 			return false
 		}
-		if p.discard(last.offset, last.size) && !r.Copied && r.Offset >= p.state.Checkpoint.Read {
+		if p.discard(last.offset, last.size) && p.role == Active && !r.Copied && r.Offset >= p.state.Checkpoint.Read {
 			p.topic.Superseded.count(r.Cancel)
 		}
 		holders = slices.Delete(holders, at, at+1)

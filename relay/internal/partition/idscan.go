@@ -7,7 +7,6 @@ import (
 
 	"github.com/twmb/franz-go/pkg/kgo"
 
-	"example.com/kdelay/offsets"
 	"example.com/kdelay/wheel"
 )
 
@@ -17,32 +16,33 @@ const skewMs = 60_000
 // maxIDEvents bounds a scan's queues together, and each partition's pending cancels.
 const maxIDEvents = 50_000
 
+// maxEventsAtOnce bounds a step's lookups in the id index.
+const maxEventsAtOnce = 500
+
+// ScanKind names one of a topic's two id scans.
+type ScanKind uint8
+
+// The kinds of scan.
+const (
+	MainScan ScanKind = iota // follows the ends of the logs
+	Backfill                 // reads what the main scan had passed when a partition joined it
+)
+
 // idScan reads all of a topic's partitions, so that a record in one can supersede
 // those of its id in the others. Clients disagree on where a key goes.
 type idScan struct {
-	session  uint64 // 0 while there is no scan
-	fromMs   int64
-	neededAt int64 // when the topic last had ids
-
-	queued int   // id events, in all
-	newest int64 // timestamp
-	// blockedTick is the latest tick of an event that waits for read-before-scan.
-	blockedTick uint64
-	// scanned is the latest request to whose end offsets every partition has been
-	// scanned, with every event applied.
-	scanned EndOffsetRequest
+	session uint64 // 0 while there is no scan
+	fromMs  int64
+	queued  int // id events, in all
 }
 
 // partitionScan is an id scan's progress in one partition.
 type partitionScan struct {
-	active   bool
-	position int64     // the next offset to scan
-	events   []idEvent // scanned and not yet applied, in order
-	barrier  readBarrier
-	// rankedFrom is the offset from which no unstamped record has been passed over
-	// without its arrival. arrivalWait is the wait for the next of those.
-	rankedFrom  int64
-	arrivalWait backoff
+	active        bool
+	position, end int64     // the next offset to scan, and the first that is not wanted
+	events        []idEvent // scanned and not yet applied, in order
+	barrier       readBarrier
+	arrivalWait   backoff // for the arrival of the first event
 }
 
 // applied returns the offset below which every record has had its effect.
@@ -61,7 +61,7 @@ type idEvent struct {
 	offset, sent    int64
 	cancel, stamped bool
 	arrival         *arrival // if it is not stamped, and once that is known
-	// The record existed by this tick. It takes effect only once the owned
+	// The record existed by this tick. It takes effect only once the held
 	// partitions have been read as of a later one (read-before-scan).
 	tick uint64
 }
@@ -84,56 +84,66 @@ func (e *idEvent) outranks(h holder, number int32, arrived arrivals) bool {
 	return own.Partition != other.Partition && own.Follows(other)
 }
 
-// HasIDs reports whether an owned partition may have a pending record with an id.
+// HasIDs reports whether a held partition may have a pending record with an id.
 func (t *Topic) HasIDs() bool {
-	return slices.ContainsFunc(t.owned, func(p *Partition) bool { return p.state.OldestWithID != Never })
+	return slices.ContainsFunc(t.held, func(p *Partition) bool { return p.state.OldestWithID != Never })
 }
 
-// ScanSession returns a number that changes whenever the id scan must start afresh,
-// and that is 0 while there is no need for one.
-func (t *Topic) ScanSession() uint64 { return t.session }
+// ScanSession returns a number that changes whenever a scan must start afresh, and
+// that is 0 while there is no need for it.
+func (t *Topic) ScanSession(kind ScanKind) uint64 { return t.scans[kind].session }
 
 // ToScan returns the partitions to scan. Each starts at its first record with a
 // timestamp of at least fromMs, or else at its end; see [Topic.ScanFrom].
-func (t *Topic) ToScan() (numbers []int32, fromMs int64) {
+func (t *Topic) ToScan(kind ScanKind) (numbers []int32, fromMs int64) {
 	for number := range t.Partitions() {
-		if t.trackers[number].scan.active {
+		if t.trackers[number].scans[kind].active {
 			numbers = append(numbers, number)
 		}
 	}
-	return numbers, t.fromMs
+	return numbers, t.scans[kind].fromMs
 }
 
 // ScanFrom takes a partition's first offset and the one that [Topic.ToScan] asked
 // for, and returns the offset to scan it from.
-func (t *Topic) ScanFrom(number int32, logStart, byTime int64) int64 {
-	tr := &t.trackers[number]
-	from := byTime
-	if tr.rescan != nil {
-		from = min(from, max(logStart, tr.rescan.First))
+func (t *Topic) ScanFrom(kind ScanKind, number int32, logStart, byTime int64) int64 {
+	tr, from := &t.trackers[number], byTime
+	for _, a := range tr.arrivals {
+		if t.changesRanks(a, kind) {
+			from = min(from, max(logStart, a.First))
+		}
 	}
-	tr.scan.position, tr.scan.rankedFrom = from, from
-	tr.scan.barrier.reach(from)
+	if tr.rankedFrom = max(tr.rankedFrom, from); kind == MainScan {
+		tr.rankedFrom = from
+	}
+	tr.scans[kind].position = from
+	tr.scans[kind].barrier.reach(from)
 	return from
 }
 
 // Scan takes a partition's next records, as for [Partition.Ingest].
-func (t *Topic) Scan(number int32, records []*kgo.Record) {
+func (t *Topic) Scan(kind ScanKind, number int32, records []*kgo.Record) {
 	tr, now := &t.trackers[number], t.store.tick()
+	if kind == Backfill {
+		now = t.scans[kind].session // all that it wants had been scanned by then
+	}
+	s := &tr.scans[kind]
 	for _, record := range records {
-		tr.scan.position = record.Offset + 1
+		if s.position = record.Offset + 1; record.Offset >= s.end {
+			return
+		}
 		if record.Attrs.IsControl() {
 			continue
 		}
 		r := Parse(t.ID, record)
 		if a, ok := parseArrival(record, &r); ok && t.scanArrival(tr, a) {
-			t.StopScan()
+			t.StopScan(MainScan)
 			return
 		}
 		if event, ok := t.eventOf(record, &r); ok {
-			event.tick = min(now, tr.scan.barrier.knownBy(record.Offset))
-			tr.scan.events = append(tr.scan.events, event)
-			t.queued, t.newest = t.queued+1, max(t.newest, event.sent)
+			event.tick = min(now, s.barrier.knownBy(record.Offset))
+			s.events, t.newest = append(s.events, event), max(t.newest, event.sent)
+			t.scans[kind].queued++
 		}
 	}
 }
@@ -151,93 +161,36 @@ func (t *Topic) eventOf(record *kgo.Record, r *ParsedRecord) (idEvent, bool) {
 // scanArrival notes an arrival, and reports whether the scan must go back for its
 // records. Their old timestamps may have put them before its start.
 func (t *Topic) scanArrival(tr *tracker, a arrival) (goBack bool) {
-	tr.scan.arrivalWait = backoff{}
+	tr.scans[MainScan].arrivalWait, tr.scans[Backfill].arrivalWait = backoff{}, backoff{}
 	if tr.arrivals.covering(a.Last) != nil {
 		return false
 	}
 	tr.arrivals.add(a)
-	changesRanks := a.Live || slices.ContainsFunc(t.owned, func(p *Partition) bool { return p.state.OldestStamped <= a.Ms })
-	if goBack = changesRanks && a.First < tr.scan.rankedFrom; goBack {
-		if tr.rescan != nil {
-			a.First = min(a.First, tr.rescan.First)
-		}
-		tr.rescan = &a
-	}
-	return goBack
+	return a.First < tr.rankedFrom && (t.changesRanks(a, MainScan) || t.changesRanks(a, Backfill))
 }
 
-// ScanFull reports that the scan should wait for the owned partitions.
-func (t *Topic) ScanFull() bool { return t.queued >= maxIDEvents }
-
-// StopScan forgets what was scanned but has had no effect yet. A scan starts afresh
-// if one is needed; to apply an event twice is harmless.
-func (t *Topic) StopScan() {
-	t.idScan = idScan{newest: t.newest}
-	for number := range t.trackers {
-		t.trackers[number].requested, t.trackers[number].scan = EndOffsetRequest{}, partitionScan{}
-	}
+// changesRanks reports whether an arrival can give its records an effect in a scan.
+func (t *Topic) changesRanks(a arrival, kind ScanKind) bool {
+	scan := &t.scans[kind]
+	return scan.session != 0 && a.Ms >= scan.fromMs &&
+		(a.Live || slices.ContainsFunc(t.held, func(p *Partition) bool { return p.state.OldestStamped <= a.Ms }))
 }
 
-func (t *Topic) considerScan(now int64) {
-	for _, p := range t.owned {
-		if p.state.OldestWithID != Never && p.hasNoIDsLeft() {
-			p.state.OldestWithID, p.state.OldestStamped = Never, Never
-		}
-		if t.session != 0 && max(p.state.Checkpoint.Scanned-skewMs, p.state.OldestWithID, 0) < t.fromMs {
-			t.StopScan() // it has come across a record from before the scan's start
-		}
-	}
-	// Starting again costs a minute of the topic, so a short idle spell does not stop it.
-	switch needed := t.HasIDs() && !t.ProducerTimestamps; {
-	case needed && t.session == 0:
-		t.startScan(now)
-		fallthrough
-	case needed:
-		t.neededAt = now
-	case t.session != 0 && (len(t.owned) == 0 || now > t.neededAt+skewMs):
-		t.StopScan()
-	}
-}
-
-func (p *Partition) hasNoIDsLeft() bool {
-	h, queued := p.head()
-	mayHaveTimeless := p.inFlight != nil || queued && h.Due == offsets.Timeless
-	return p.state.WithID.Len() == 0 && p.Ready() && !p.unread.any() && !mayHaveTimeless
-}
-
-// startScan waits until every owned partition has caught up once. That shows how
-// far back to start, and leaves a rebuild the whole machine.
-func (t *Topic) startScan(now int64) {
-	from := now
-	for _, p := range t.owned {
-		if p.state.Position < p.resumed.offset && p.barrier.latest.tick == 0 || !p.Ready() {
-			return
-		}
-		from = min(from, p.scanFrom())
-	}
-	t.session, t.fromMs = t.store.tick(), max(0, from-skewMs)
-	for number := range t.trackers {
-		// A partition's own records tell it nothing that reading it does not.
-		if tr := &t.trackers[number]; tr.owner == nil || len(t.owned) > 1 {
-			tr.requested, tr.scan = EndOffsetRequest{}, partitionScan{active: true, position: NoOffset}
-		}
-	}
-	t.trackers[t.Partitions()].scan.position = 0
-}
-
-// scanFrom returns the timestamp from which other partitions' records may still
-// have an effect on the pending ones.
-func (p *Partition) scanFrom() int64 { return max(p.state.Checkpoint.Scanned, p.state.OldestWithID) }
+// ScanFull reports that a scan should wait for the partitions that it serves.
+func (t *Topic) ScanFull(kind ScanKind) bool { return t.scans[kind].queued >= maxIDEvents }
 
 // applyEvents gives some id events their effect, and reports whether more are
 // ready. Each partition has its own queue, so an event that must wait holds up
 // only what lies behind it in its log.
-func (t *Topic) applyEvents(now int64) (more bool) {
-	if t.session == 0 {
+func (t *Topic) applyEvents(kind ScanKind, now int64) (more bool) {
+	if t.scans[kind].session == 0 {
 		return false
 	}
-	budget, readAsOf := 500, uint64(math.MaxUint64)
-	for _, p := range t.owned {
+	budget, readAsOf := maxEventsAtOnce, uint64(math.MaxUint64)
+	for _, p := range t.held {
+		if !p.servedBy(kind) {
+			continue
+		}
 		if readAsOf = min(readAsOf, p.barrier.latestHigh.tick); len(p.pendingCancels)+len(p.deferredCancels) >= maxIDEvents {
 			readAsOf = 0
 		}
@@ -245,7 +198,7 @@ func (t *Topic) applyEvents(now int64) (more bool) {
 	oldest := EndOffsetRequest{tick: math.MaxUint64}
 	for number := range t.trackers {
 		tr := &t.trackers[number]
-		s := &tr.scan
+		s := &tr.scans[kind]
 		if !s.active {
 			continue
 		}
@@ -254,24 +207,26 @@ func (t *Topic) applyEvents(now int64) (more bool) {
 				t.blockedTick = max(t.blockedTick, s.events[0].tick)
 				break
 			}
-			if !t.applyEvent(tr, &s.events[0], now) {
+			if !t.applyEvent(kind, tr, &s.events[0], now) {
 				break
 			}
-			s.events[0], s.events, t.queued = idEvent{}, s.events[1:], t.queued-1
+			s.events[0], s.events = idEvent{}, s.events[1:]
+			t.scans[kind].queued--
 		}
 		if s.barrier.reach(s.applied()); s.barrier.latestHigh.tick < oldest.tick {
 			oldest = s.barrier.latestHigh
 		}
-		if tr.rescan != nil && s.applied() > tr.rescan.Last {
-			tr.rescan = nil
-		}
 	}
-	t.scanned = oldest
+	if kind == MainScan {
+		t.scanned = oldest
+	} else {
+		t.finishBackfill()
+	}
 	return budget == 0
 }
 
 // applyEvent reports false if the event must wait for its arrival.
-func (t *Topic) applyEvent(tr *tracker, event *idEvent, now int64) bool {
+func (t *Topic) applyEvent(kind ScanKind, tr *tracker, event *idEvent, now int64) bool {
 	if !event.stamped {
 		if a := tr.arrivals.covering(event.offset); a != nil {
 			event.arrival = new(*a)
@@ -279,10 +234,10 @@ func (t *Topic) applyEvent(tr *tracker, event *idEvent, now int64) bool {
 	}
 	for _, h := range t.store.holders(event.key) {
 		p := t.store.byIndexID[h.indexID]
-		if p.topic != t || p.state.Number == event.partition || !p.mayBePending(h.offset) {
+		if p.topic != t || !p.servedBy(kind) || p.state.Number == event.partition || !p.mayBePending(h.offset) {
 			continue
 		}
-		if !event.stamped && event.arrival == nil && t.awaitsArrival(&tr.scan, event.offset, now) {
+		if !event.stamped && event.arrival == nil && t.awaitsArrival(kind, tr, event.offset, now) {
 			return false
 		}
 		if event.supersedes(h, p) {
@@ -292,17 +247,27 @@ func (t *Topic) applyEvent(tr *tracker, event *idEvent, now int64) bool {
 	return true
 }
 
+// supersededBy returns the partition's record that an event supersedes, if any.
+func (p *Partition) supersededBy(event *idEvent) (holder, bool) {
+	holders := p.store.holders(event.key)
+	if at := p.holderIn(holders); at >= 0 && event.supersedes(holders[at], p) {
+		return holders[at], true
+	}
+	return holder{}, false
+}
+
 // awaitsArrival waits as long as a partition can take to get a new owner. An
 // arrival may never come: no relay writes one for a record that was read before.
-func (t *Topic) awaitsArrival(s *partitionScan, offset, now int64) bool {
+func (t *Topic) awaitsArrival(kind ScanKind, tr *tracker, offset, now int64) bool {
 	const timeoutMs = 10_000
+	s := &tr.scans[kind]
 	if s.arrivalWait == (backoff{}) {
 		s.arrivalWait = backoff{now, now + timeoutMs}
 	}
-	if s.arrivalWait.covers(now) && !t.ScanFull() {
+	if s.arrivalWait.covers(now) && !t.ScanFull(kind) {
 		return true
 	}
-	s.rankedFrom = offset + 1
+	tr.rankedFrom = max(tr.rankedFrom, offset+1)
 	return false
 }
 

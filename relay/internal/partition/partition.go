@@ -17,12 +17,14 @@ const Never = math.MaxInt64
 // been read. The store keeps it after it is revoked, in case it comes back.
 type Partition struct {
 	store *StateStore
-	topic *Topic // nil unless owned
+	topic *Topic // nil unless held
 	wheel *wheel.Wheel
 	state state
 
 	// What follows starts afresh each time that the partition is resumed.
 
+	role        Role
+	following   following
 	uncommitted bool  // Kafka does not hold the checkpoint yet
 	readyAt     int64 // the offset to read to before the first batch
 	resumed     logEnd
@@ -30,6 +32,10 @@ type Partition struct {
 	barrier     readBarrier
 	unread      unreadCopies
 	reload      reload
+
+	readToEndAt   int64 // when it first was, or 0
+	coverage      coverage
+	coveredFromMs int64
 
 	// pendingCancels are id events from other partitions that supersede a record
 	// here, and are yet to be written down. deferredCancels wait for a copy to be read.
@@ -77,6 +83,11 @@ type state struct {
 	RequiredCancels             []requiredCancel
 	Arrivals                    arrivals
 	Ages                        ages
+
+	WasCaughtUp bool
+	// Missed counts the offsets below MissedBelow that Kafka dropped before a standby
+	// had them. They are lost only if it takes over before the owner has settled them.
+	Missed, MissedBelow int64
 }
 
 // requiredCancel is for a copy that was already superseded when it was read. Once
@@ -278,13 +289,18 @@ func (p *Partition) settleAll(settled *offsets.Set) {
 }
 
 // LogStartsAt notes the first offset that Kafka still has. Pending records below it
-// are rescued from the wheel. It returns how many are lost, as they were evicted.
+// are rescued from the wheel. It returns how many are lost: evicted, or never read.
 func (p *Partition) LogStartsAt(offset int64) (lost int64) {
 	p.logStart = offset
-	if lost = p.state.Evicted.Offsets.CountBelow(offset); lost > 0 {
-		gone := p.state.Evicted.Offsets.Clone()
+	s := &p.state
+	if evicted := s.Evicted.Offsets.CountBelow(offset); evicted > 0 {
+		gone := s.Evicted.Offsets.Clone()
 		gone.RemoveFrom(offset)
 		p.settleAll(gone)
+		s.Missed, s.MissedBelow = s.Missed+evicted, offset
+	}
+	if p.role == Active {
+		lost, s.Missed = s.Missed, 0
 	}
 	return lost
 }

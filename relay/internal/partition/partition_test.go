@@ -29,7 +29,7 @@ func resumeUncommitted(t testing.TB, backend wheel.Backend, lineage uint64) (*pa
 	}
 	topic := store.NewTopic(delayTopic, pinnedTopicID, 3, partition.Policy{HasDefaultDelay: true, DefaultDelayMs: 30_000})
 	found := partition.LogState{Committed: partition.NoOffset, Start: 7, End: 8, CommitEpochEnd: partition.NoOffset, OwnEpochEnd: 8}
-	how, err := topic.Resume(topic.Partition(2), found, epochMs)
+	how, err := topic.Resume(topic.Partition(2), found, partition.Active, epochMs)
 	if err != nil {
 		t.Fatal(err)
 	}

@@ -47,7 +47,7 @@ func (p *Partition) mayLeave(h head, unreadKeyTime int64) bool {
 }
 
 func (p *Partition) mayPlan() bool {
-	return p.inFlight == nil && (p.Ready() || p.Rescuing() && p.state.Sweep == swept)
+	return p.role == Active && p.inFlight == nil && (p.Ready() || p.Rescuing() && p.state.Sweep == swept)
 }
 
 // WakeAt returns when [Partition.Plan] next has writes to make. It is Never while
@@ -161,12 +161,8 @@ func (b *planner) writePendingCancels() {
 	p := b.p
 	for ; len(p.pendingCancels) > 0; p.pendingCancels = p.pendingCancels[1:] {
 		event := &p.pendingCancels[0]
-		holders := p.store.holders(event.key)
-		at := p.holderIn(holders)
-		if at < 0 || !event.supersedes(holders[at], p) {
-			continue
-		}
-		switch h := holders[at]; {
+		switch h, ok := p.supersededBy(event); {
+		case !ok:
 		case p.unread.originals.Has(h.offset):
 			p.deferredCancels = append(p.deferredCancels, *event)
 		case !p.state.Pending.Has(h.offset) || b.taken.Has(h.offset):
@@ -177,7 +173,7 @@ func (b *planner) writePendingCancels() {
 			b.cancels = append(b.cancels, *event)
 		}
 	}
-	if p.state.OldestWithID != Never {
+	if p.state.OldestWithID != Never && p.coverage == covered {
 		scanned := p.topic.scanned.newest
 		for i := range p.deferredCancels {
 			scanned = min(scanned, p.deferredCancels[i].sent)

@@ -26,13 +26,13 @@ func (s *StateStore) NewReplay(name string, id [16]byte, policy Policy) *Replay 
 // epochs' ends in log may be NoOffset.
 func (r *Replay) Begin(number int32, log LogState, now int64) (int64, error) {
 	p := r.topic.Partition(number)
-	_, err := r.topic.Resume(p, log, now)
+	_, err := r.topic.Resume(p, log, Active, now)
 	return p.state.Position, err
 }
 
 // Read takes a partition's next record, as [Partition.Ingest] does.
 func (r *Replay) Read(record *kgo.Record, now int64) error {
-	r.topic.trackers[record.Partition].owner.admit(record, new(ParsedRecord), now)
+	r.topic.trackers[record.Partition].held.admit(record, new(ParsedRecord), now)
 	s := r.topic.store
 	for s.Upkeep(now); s.Full() && s.Err() == nil; s.Upkeep(now) {
 		time.Sleep(time.Millisecond)
@@ -44,7 +44,7 @@ func (r *Replay) Read(record *kgo.Record, now int64) error {
 // still supersede pending ones, if any can.
 func (r *Replay) ScanFrom() (ms int64, needed bool) {
 	from := int64(Never)
-	for _, p := range r.topic.owned {
+	for _, p := range r.topic.held {
 		first, ok := p.state.Pending.First()
 		if !ok {
 			continue
@@ -108,5 +108,5 @@ func (r *Replay) apply(event idEvent) {
 
 // Pending returns the pending offsets of a partition that was begun.
 func (r *Replay) Pending(number int32) *offsets.Set {
-	return r.topic.trackers[number].owner.state.Pending
+	return r.topic.trackers[number].held.state.Pending
 }

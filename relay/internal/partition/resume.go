@@ -6,8 +6,8 @@ import (
 	"example.com/kdelay/offsets"
 )
 
-// LogState is what Kafka holds of a partition. The commit must be stable, and be
-// fetched before the rest.
+// LogState is what Kafka holds of a partition. The commit must be fetched before
+// the rest, and be stable unless it is for a standby.
 type LogState struct {
 	Committed int64 // NoOffset if there is no commit
 	Metadata  string
@@ -31,10 +31,10 @@ type Resumption struct {
 	Committed bool
 }
 
-// Resume makes the caller the partition's owner, which then reads on from
+// Resume has the caller hold the partition in a role. It then reads on from
 // Position unless it is [Partition.Rescuing]. An error means that the commit must
 // be left alone.
-func (t *Topic) Resume(p *Partition, log LogState, now int64) (Resumption, error) {
+func (t *Topic) Resume(p *Partition, log LogState, role Role, now int64) (Resumption, error) {
 	p.Revoke()
 	how := Resumption{TruncatedAt: NoOffset}
 	checkpoint, uncommitted, err := p.checkpointIn(log, &how)
@@ -56,7 +56,9 @@ func (t *Topic) Resume(p *Partition, log LogState, now int64) (Resumption, error
 	if epochEnd != NoOffset && epochEnd < checkpoint.Read {
 		cut = min(cut, epochEnd)
 	}
-	how.Warm = p.adopt(checkpoint, log, cut)
+	// A standby keeps what Kafka has lost only for as long as no owner has gone on without it.
+	overtaken := role == Standby && checkpoint != p.state.Checkpoint
+	how.Warm = p.adopt(checkpoint, log, cut) && !(overtaken && p.Rescuing())
 	if !how.Warm {
 		if written := max(checkpoint.Read, checkpoint.Wrote); cut < written {
 			how.TruncatedAt, how.Lost = cut, written-cut
@@ -76,32 +78,32 @@ func (t *Topic) Resume(p *Partition, log LogState, now int64) (Resumption, error
 		how.Lost += gone.Len()
 		p.settleAll(gone)
 	} else if p.state.Position < log.Start {
-		how.Lost += log.Start - p.state.Position
+		p.state.Missed, p.state.MissedBelow = p.state.Missed+log.Start-p.state.Position, log.Start
 		p.state.Position, p.state.Epoch = log.Start, -1
 	}
 
 	c := &p.state.Checkpoint
 	*p = Partition{
-		store: p.store, wheel: p.wheel, state: p.state, topic: t,
+		store: p.store, wheel: p.wheel, state: p.state, topic: t, role: role, following: following{last: commit{log.Committed, log.Metadata}},
 		uncommitted: uncommitted, readyAt: max(c.Read, c.Wrote), resumed: logEnd{log.End, now},
 	}
 	how.Lost += p.LogStartsAt(log.Start)
-	t.own(p)
+	t.hold(p)
 	p.store.wheels.Changed()
 	return how, nil
 }
 
-// Revoke ends the caller's ownership, until the next [Topic.Resume]. No batch may
+// Revoke ends the caller's hold, until the next [Topic.Resume]. No batch may
 // be in flight.
 func (p *Partition) Revoke() {
 	if p.topic != nil {
-		p.topic.disown(p)
+		p.topic.release(p)
 		p.topic = nil
 	}
 }
 
-// Owned reports whether the partition has been resumed and not released since.
-func (p *Partition) Owned() bool { return p.topic != nil }
+// Held reports whether the partition has been resumed and not revoked since.
+func (p *Partition) Held() bool { return p.topic != nil }
 
 // Rescuing reports that Kafka has cut the log short of Position. Nothing may be
 // ingested while the records that it lost are being written again.
@@ -153,14 +155,23 @@ func (p *Partition) checkpointIn(log LogState, how *Resumption) (offsets.Checkpo
 // has settled nothing. That is how any lineage begins, so a first reading of a
 // long backlog outlives a crash.
 func (p *Partition) hasOnlyRead(low int64, log LogState) bool {
-	untouched := p.state.Checkpoint == offsets.Begin(p.state.TopicID, p.state.Checkpoint.Lineage, low, p.state.Checkpoint.Wrote)
-	return untouched && !p.Rescuing() && p.state.Position <= min(log.End, log.OwnEpochEnd)
+	return p.untouched() && p.state.Checkpoint.Low == low && p.state.Position <= min(log.End, log.OwnEpochEnd)
+}
+
+func (p *Partition) untouched() bool {
+	c := &p.state.Checkpoint
+	return *c == offsets.Begin(p.state.TopicID, c.Lineage, c.Low, c.Wrote) && !p.Rescuing()
+}
+
+// canFollow reports whether what the store has worked out still holds under a checkpoint.
+func (p *Partition) canFollow(checkpoint offsets.Checkpoint) bool {
+	return checkpoint.Follows(p.state.Checkpoint) || p.untouched() && checkpoint.Sequence > 0 && checkpoint.Low >= p.state.Checkpoint.Low
 }
 
 // adopt brings the store up to a checkpoint, and reports whether it could. What
 // the checkpoint says of offsets from cut on no longer holds.
 func (p *Partition) adopt(checkpoint offsets.Checkpoint, log LogState, cut int64) bool {
-	if !checkpoint.Follows(p.state.Checkpoint) {
+	if !p.canFollow(checkpoint) {
 		return false
 	}
 	ownCut := log.End

@@ -4,12 +4,14 @@ import (
 	"bytes"
 	"encoding/gob"
 	"fmt"
+	"math/bits"
 	"slices"
+	"time"
 
 	"example.com/kdelay/wheel"
 )
 
-// StateStore holds the partitions that share a store, owned or not.
+// StateStore holds the partitions that share a store, held or not.
 type StateStore struct {
 	wheels      *wheel.Store
 	group       string
@@ -18,6 +20,7 @@ type StateStore struct {
 
 	largestRoom int64 // that a partition has had, on a disk that was short of it
 
+	tenure     Tenure
 	partitions []*Partition
 	byIndexID  map[uint64]*Partition
 	ticks      uint64 // orders requests, end offsets and id events
@@ -31,10 +34,11 @@ type StateStore struct {
 type savedStore struct {
 	Version    int
 	Group      string
+	Tenure     Tenure
 	Partitions []state
 }
 
-const savedVersion = 3
+const savedVersion = 4
 
 // Open returns the store that a backend holds for a consumer group. newLineage
 // returns random numbers. After an error the backend should be emptied.
@@ -59,6 +63,9 @@ func Open(backend wheel.Backend, limits wheel.Limits, group string, newLineage f
 	}
 	// Another group's checkpoints must never stand in for this one's.
 	s.Forget(func(*Partition) bool { return saved.Group != group })
+	if saved.Group == group {
+		s.tenure = saved.Tenure
+	}
 	return s, nil
 }
 
@@ -95,7 +102,7 @@ func (s *StateStore) Save(now int64) {
 		return
 	}
 	s.tidyIndex()
-	saved := savedStore{Version: savedVersion, Group: s.group}
+	saved := savedStore{Version: savedVersion, Group: s.group, Tenure: s.tenure}
 	for _, p := range s.partitions {
 		if p.inFlight != nil {
 			p.inFlight.unpop() // the save must hold all that its checkpoint leaves pending
@@ -109,7 +116,7 @@ func (s *StateStore) Save(now int64) {
 	s.wheels.Save(data.Bytes(), now)
 }
 
-// Forget drops the partitions that are not owned and that unwanted picks.
+// Forget drops the partitions that are not held and that unwanted picks.
 func (s *StateStore) Forget(unwanted func(*Partition) bool) {
 	s.partitions = slices.DeleteFunc(s.partitions, func(p *Partition) bool {
 		if p.topic != nil || !unwanted(p) {
@@ -120,9 +127,34 @@ func (s *StateStore) Forget(unwanted func(*Partition) bool) {
 	})
 }
 
+// Partitions returns all that the store has. Callers must not change the slice.
+func (s *StateStore) Partitions() []*Partition { return s.partitions }
+
+// Tenure is how long the group has run on some settings.
+type Tenure struct {
+	Settings map[string]string
+	Served   time.Duration
+}
+
+// Tenure returns the last that the store was given.
+func (s *StateStore) Tenure() Tenure { return s.tenure }
+
+// SetTenure keeps a tenure through restarts. It is saved each time that it doubles.
+func (s *StateStore) SetTenure(tenure Tenure) {
+	if bits.Len64(uint64(tenure.Served)) != bits.Len64(uint64(s.tenure.Served)) {
+		s.wheels.Changed()
+	}
+	s.tenure = tenure
+}
+
+// HasRoomFor reports whether so many more bytes would leave the disk room to spare.
+func (s *StateStore) HasRoomFor(bytes int64) bool {
+	return s.wheels.Room()-bytes >= min(s.bytes()+bytes, maxReserve)
+}
+
 // ShortOfRoom reports that the disk should hold nothing that is not needed.
 func (s *StateStore) ShortOfRoom() bool {
-	return s.wheels.Room() < min(s.bytes(), maxReserve) || s.evicting() > 0
+	return !s.HasRoomFor(0) || s.evicting() > 0
 }
 
 func (s *StateStore) bytes() (total int64) {
@@ -135,7 +167,7 @@ func (s *StateStore) bytes() (total int64) {
 // evicting returns how many partitions have evicted records.
 func (s *StateStore) evicting() (count int64) {
 	for _, p := range s.partitions {
-		if p.Owned() && p.state.Evicted.Offsets.Len() > 0 {
+		if p.Held() && p.state.Evicted.Offsets.Len() > 0 {
 			count++
 		}
 	}

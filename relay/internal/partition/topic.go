@@ -24,8 +24,8 @@ type Policy struct {
 	RetentionMs, RetentionBytes int64
 }
 
-// Topic is the partitions of one delay topic that the caller owns, and what
-// their id scan has found in the others.
+// Topic is the partitions of one delay topic that the caller holds, in either role,
+// and what their id scan has found in the others.
 type Topic struct {
 	Name string
 	ID   [16]byte
@@ -34,11 +34,19 @@ type Topic struct {
 	Superseded Superseded
 
 	store *StateStore
-	owned []*Partition
+	held  []*Partition
 	// trackers has one more than the topic has partitions. To ask for the end of
 	// that one is to ask whether the topic has grown.
 	trackers []tracker
-	idScan
+
+	scans    [2]idScan
+	neededAt int64 // when the topic last had ids
+	newest   int64 // the latest timestamp that a scan has come across
+	// blockedTick is the latest tick of an event that waits for read-before-scan.
+	blockedTick uint64
+	// scanned is the latest request to whose end offsets the main scan has come in
+	// every partition, with every event applied.
+	scanned EndOffsetRequest
 
 	now         int64 // as of the last Advance
 	voidThrough uint64
@@ -56,7 +64,7 @@ func (s *Superseded) count(byCancel bool) {
 	}
 }
 
-// NewTopic returns a topic of which nothing is owned yet.
+// NewTopic returns a topic of which nothing is held yet.
 func (s *StateStore) NewTopic(name string, id [16]byte, partitions int32, policy Policy) *Topic {
 	return &Topic{Name: name, ID: id, Policy: policy, store: s, trackers: make([]tracker, partitions+1)}
 }
@@ -68,7 +76,7 @@ func (t *Topic) Partitions() int32 { return int32(len(t.trackers) - 1) }
 func (t *Topic) Grow(partitions int32) {
 	if more := partitions - t.Partitions(); more > 0 {
 		t.trackers = append(t.trackers, make([]tracker, more)...)
-		t.StopScan()
+		t.StopScan(MainScan)
 	}
 }
 
@@ -85,17 +93,16 @@ func (t *Topic) Partition(number int32) *Partition {
 	return p
 }
 
-func (t *Topic) own(p *Partition) {
+func (t *Topic) hold(p *Partition) {
 	t.Grow(p.state.Number + 1)
-	t.owned = append(t.owned, p)
-	t.trackers[p.state.Number].owner = p
-	// The newcomer has missed all that was scanned so far.
-	t.StopScan()
+	t.held = append(t.held, p)
+	tr := &t.trackers[p.state.Number]
+	tr.held, tr.requested = p, EndOffsetRequest{}
 }
 
-func (t *Topic) disown(p *Partition) {
-	t.owned = slices.DeleteFunc(t.owned, func(other *Partition) bool { return other == p })
-	t.trackers[p.state.Number].owner = nil
+func (t *Topic) release(p *Partition) {
+	t.held = slices.DeleteFunc(t.held, func(other *Partition) bool { return other == p })
+	t.trackers[p.state.Number].held = nil
 }
 
 // Advance does a bounded step of what follows from the time, and from what was
@@ -107,16 +114,20 @@ func (t *Topic) Advance(now int64) (more bool) {
 	t.now = now
 	// One partition a step may clear the front of its wheel, each in turn.
 	t.turn++
-	for i := range t.owned {
-		p := t.owned[(t.turn+i)%len(t.owned)]
-		more = more || p.clearFront(now)
+	for i := range t.held {
+		p := t.held[(t.turn+i)%len(t.held)]
+		p.followWhenRead()
+		more = more || p.clearFront(now) || p.pruneCancels()
 		if p.inFlight == nil {
-			p.considerCarrying(now)
+			if p.role == Active {
+				p.considerCarrying(now)
+			}
 			p.considerReload(now)
 		}
 	}
-	t.considerScan(now)
-	return t.applyEvents(now) || more
+	t.considerScans(now)
+	more = t.applyEvents(Backfill, now) || more
+	return t.applyEvents(MainScan, now) || more
 }
 
 // ClockSteppedBack reports that [Topic.Advance] must come before any other use.
