@@ -49,7 +49,6 @@ type process struct {
 
 	refreshing, refreshAgain bool
 	refreshAt                int64
-	blind                    [maxPartitions]bool // it looked up a partition with no commit and no epoch
 }
 
 // op is the next thing to happen to a request. Ops that are ready run in any order.

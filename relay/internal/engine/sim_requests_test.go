@@ -111,7 +111,9 @@ func (r *relay) lookUp(request *engine.LookUp) {
 			if l.unstable > 0 && request.Stable {
 				result.Err = kerr.UnstableOffsetCommit
 			}
-			results[tp], r.blind[tp.Partition] = result, query.Epoch < 0 && result.Committed == partition.NoOffset
+			if results[tp] = result; query.Epoch < 0 && result.Committed == partition.NoOffset {
+				w.noteBlindStandIn(l, query.Position)
+			}
 		}
 		return &engine.LookedUp{Request: request, Results: results}
 	})
@@ -173,9 +175,6 @@ func (r *relay) subscribe(request *engine.Subscribe) {
 	w, c := r.w, r.consumer(request.Consumer)
 	if slices.ContainsFunc(c.cursors, func(other *cursor) bool { return other.Partition == request.Partition }) {
 		w.failf("relay %d subscribes twice to p%d", r.number, request.Partition)
-	}
-	if c.id.Purpose == engine.Ingest && r.blind[request.Partition] {
-		w.noteBlindStandIn(w.kafka.logs[request.Partition], request.Offset)
 	}
 	w.seen[map[engine.Purpose]string{engine.Reload: "reload", engine.Backfill: "backfill"}[c.id.Purpose]]++
 	w.subscriptions++

@@ -139,12 +139,15 @@ func (p *Partition) considerReload(now int64) {
 	blocked := e.From.Due <= now+leadMs && (!holds || e.From.Compare(inWheel) < 0)
 	oldest, _ := e.Offsets.First()
 	toCarry := oldest < p.carrying.evictedBelow
+	first, _ := p.state.Pending.First()
 	switch {
+	case oldest < p.logStart:
+		return // it is lost, as the next look at the log's start will say
 	case room >= e.Bytes+e.Bytes/4:
 		e.KeepThrough, toCarry = lastKey, false
 	case !blocked && !toCarry:
 		return
-	case p.wheel.Bytes() > max(2*room, p.store.marginBytes):
+	case p.wheel.Bytes() > max(2*room, p.store.marginBytes) && first >= p.logStart: // or the wheel holds all that is left
 		p.evictAll()
 		r.backoff = backoff{now, now + reclaimMs} // for the disk to give the space back
 		return

@@ -59,7 +59,7 @@ func owning(t *testing.T, start, end int64, records ...*kgo.Record) *partition.P
 	topic := store.NewTopic(delayTopic, pinnedTopicID, 3, partition.Policy{})
 	p := topic.Partition(2)
 	log := partition.LogState{Committed: partition.NoOffset, Start: 7, End: end, CommitEpochEnd: partition.NoOffset, OwnEpochEnd: end}
-	if _, err := topic.Resume(p, log, epochMs); err != nil {
+	if _, err := topic.Resume(p, log, partition.Active, epochMs); err != nil {
 		t.Fatal(err)
 	}
 	p.Ingest(records, epochMs)
