@@ -101,6 +101,39 @@ func (in *inbox) missing() (count int, err error) {
 	return count, err
 }
 
+// overdue returns how long the consumer has waited for the earliest record that
+// it lacks.
+func (in *inbox) overdue(now time.Time) (longest time.Duration) {
+	in.mu.Lock()
+	defer in.mu.Unlock()
+	for _, a := range in.audits {
+		if a.arrived == a.load.count {
+			continue
+		}
+		for n, seenAt := range a.seenAt {
+			if seenAt == 0 {
+				longest = max(longest, now.Sub(a.load.due(n)))
+			}
+		}
+	}
+	return longest
+}
+
+// worst returns the greatest lateness of the records that arrived between two
+// times. By due time, one in flight at a kill would count against what came before.
+func (in *inbox) worst(from, to time.Time) (worst time.Duration) {
+	in.mu.Lock()
+	defer in.mu.Unlock()
+	for _, a := range in.audits {
+		for n, seenAt := range a.seenAt {
+			if seen := time.Unix(0, seenAt); !seen.Before(from) && seen.Before(to) {
+				worst = max(worst, seen.Sub(a.load.due(n)))
+			}
+		}
+	}
+	return worst
+}
+
 // await returns once every record has arrived, or a wrong one has.
 func (in *inbox) await(ctx context.Context) error {
 	_, err := approach(ctx, "records lost", in.missing)

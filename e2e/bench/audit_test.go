@@ -184,3 +184,25 @@ func TestTrickleIsAtFullRateWhenTheSlotCascades(t *testing.T) {
 		}
 	}
 }
+
+func TestARecordCountsInTheWindowInWhichItArrives(t *testing.T) {
+	at := func(seconds int) time.Time { return noon.Add(time.Duration(seconds) * time.Second) }
+	l := spaced(3, noon, 10*time.Second)
+	var in inbox
+	in.add(l)
+	arrive := func(n, seconds int) { in.receive(l.appendKey(nil, n), l.appendValue(nil, n), at(seconds)) }
+	arrive(0, 7)
+	arrive(2, 21)
+	if got := in.overdue(at(9)); got != 0 {
+		t.Errorf("before the missing record is due, it is %v overdue", got)
+	}
+	if got := in.overdue(at(22)); got != 12*time.Second {
+		t.Errorf("the missing record is %v overdue, want 12s", got)
+	}
+	arrive(1, 23)
+	for window, want := range map[[2]int]time.Duration{{0, 7}: 0, {7, 9}: 7, {9, 22}: 1, {22, 30}: 13, {24, 30}: 0} {
+		if got := in.worst(at(window[0]), at(window[1])); got != want*time.Second {
+			t.Errorf("the worst in %v is %v, want %v", window, got, want*time.Second)
+		}
+	}
+}

@@ -70,7 +70,7 @@ func bars(s sizes) []bar {
 	}
 	tiny := count(s.Tiny) + " of 16 bytes"
 	large := count(s.Large) + " of 900 kB"
-	return []bar{
+	all := []bar{
 		ratio("p99 lateness", source{"lateness", p99Lateness}, atMost, 1.5, "floor", "the floor"),
 		ratio("p99 lateness, "+backlog+", "+count(s.Slot)+" cascading", source{"cascade", p99Lateness}, atMost, 1.5, "floor", "the floor"),
 		ratio("drain of "+count(s.Peak), source{"drain", throughput}, atLeast, 0.75, "redis-drain", "Redis"),
@@ -98,6 +98,16 @@ func bars(s sizes) []bar {
 		{measure: "idle CPU, " + backlog, of: source{"idle", idleCPU}, relation: under, fixed: 1},
 		ceiling("idle transactions", source{"idle", transactionEntries}, 0),
 	}
+	for _, o := range operations {
+		for _, f := range failovers(s) {
+			measure := o.name + ", " + count(f.count) + " pending"
+			if f.withIDs {
+				measure += " with ids"
+			}
+			all = append(all, ceiling(measure, source{f.name, o.worst()}, milliseconds(o.bar)))
+		}
+	}
+	return all
 }
 
 // judge returns the outcome of each bar whose measurement was run.

@@ -31,7 +31,13 @@ var catalogue = []entry{
 	{"large", "", "records of 900 kB, due at once"},
 	{"emptied", "", "disk before and after a full drain"},
 	{"tiny", "", "indexing a far greater number of 16-byte values"},
+	{"failover-small", "", "as failover, with a tenth of the backlog"},
+	{"failover-small-ids", "", "the same with a delay-id on each record"},
+	{"failover", "failover-small failover-small-ids failover-ids", "worst lateness as a relay is added, restarted and killed, with a backlog pending"},
+	{"failover-ids", "", "the same with a delay-id on each record"},
 }
+
+func isFailover(name string) bool { return strings.HasPrefix(name, "failover") }
 
 type entry struct {
 	name    string
@@ -60,7 +66,7 @@ func choose(list string, alone bool) (map[string]bool, error) {
 	return chosen, nil
 }
 
-// bench is one run of the benchmark, on one broker.
+// bench is one run of the benchmark.
 type bench struct {
 	sizes      sizes
 	chosen     map[string]bool
@@ -103,8 +109,9 @@ type measurement struct {
 	run  func(context.Context, *trial) error
 }
 
-// measureAll goes on after a failure, which it leaves in the report.
-func (b *bench) measureAll(ctx context.Context) {
+// measureOneRelay runs all but the failovers. It goes on after a failure, which
+// it leaves in the report.
+func (b *bench) measureOneRelay(ctx context.Context) {
 	b.warmUp(ctx)
 	b.inTurn(ctx, measurement{"floor", floorLateness}, measurement{"lateness", relayLateness}, measurement{"redis-lateness", redisLateness})
 	b.inTurn(ctx, measurement{"redis-drain", redisDrain}, measurement{"drain", relayDrain})

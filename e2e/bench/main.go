@@ -17,11 +17,13 @@ import (
 	"flag"
 	"fmt"
 	"log"
+	"maps"
 	"os"
 	"os/exec"
 	"os/signal"
 	"runtime"
 	"runtime/debug"
+	"slices"
 	"strings"
 	"syscall"
 	"time"
@@ -33,10 +35,13 @@ import (
 	"example.com/kdelay/e2e/kafka"
 )
 
+// smallestBacklog leaves some records in each partition of a tenth of it.
+const smallestBacklog = 1000
+
 type options struct {
 	quick, alone                    bool
 	only                            string
-	repeat                          int
+	repeat, backlog                 int
 	binary, kafka, profileDir, json string
 }
 
@@ -49,10 +54,11 @@ func main() {
 	}
 
 	var o options
-	flag.BoolVar(&o.quick, "quick", false, "use smaller sizes and fewer runs, to finish within five minutes")
+	flag.BoolVar(&o.quick, "quick", false, "use smaller sizes and fewer runs, to finish within five minutes; the failovers then run only if -only names them")
 	flag.StringVar(&o.only, "only", "", "run these `MEASUREMENTS`, joined by commas, and those they are compared with")
 	flag.BoolVar(&o.alone, "alone", false, "with -only, leave out those they are compared with")
 	flag.IntVar(&o.repeat, "repeat", 0, "`RUNS` of every measurement (default: 3, or 2 with -quick; the slowest run once)")
+	flag.IntVar(&o.backlog, "backlog", 0, "`RECORDS` in a backlog (default: 10000000, or 1000000 with -quick)")
 	flag.StringVar(&o.binary, "binary", "", "`PATH` of the kdelay to measure (default: build it)")
 	flag.StringVar(&o.kafka, "kafka", kafka.DefaultVersion, "Kafka `RELEASE`")
 	flag.StringVar(&o.profileDir, "profile", "", "save the relay's CPU and heap profiles of each run in `DIR`")
@@ -63,7 +69,7 @@ func main() {
 		flag.PrintDefaults()
 		log.Print("\nMeasurements:")
 		for _, e := range catalogue {
-			log.Printf("  %-16s%s", e.name, e.about)
+			log.Printf("  %-20s%s", e.name, e.about)
 		}
 	}
 	flag.Parse()
@@ -113,8 +119,26 @@ func run(o options) (err error) {
 		return err
 	}
 
-	b.say("starting Kafka %s", o.kafka)
-	cluster, err := kafka.Start(ctx, kafka.Options{Version: o.kafka, Settings: map[string]string{
+	err = b.onBroker(ctx, false, b.measureOneRelay)
+	if err == nil {
+		err = b.onBroker(ctx, true, b.measureFailovers)
+	}
+	if err != nil && b.finished == 0 {
+		return err
+	}
+	return errors.Join(err, b.publish(o.json), context.Cause(ctx))
+}
+
+// onBroker runs the failovers or the other measurements on a new broker, if any
+// of them is chosen. The launcher's short timers would flatter a failover, and
+// Kafka's own would add a new group's 3 s of waiting to each time of indexing.
+func (b *bench) onBroker(ctx context.Context, failover bool, measure func(context.Context)) (err error) {
+	wanted := func(e entry) bool { return b.chosen[e.name] && isFailover(e.name) == failover }
+	if !slices.ContainsFunc(catalogue, wanted) || ctx.Err() != nil {
+		return nil
+	}
+	b.say("starting Kafka %s", b.report.Kafka)
+	cluster, err := kafka.Start(ctx, kafka.Options{Version: b.report.Kafka, Stock: failover, Settings: map[string]string{
 		"log.retention.check.interval.ms": "300000", // Kafka's own default
 		"log.segment.delete.delay.ms":     "0",      // a deleted topic frees its disk before the next run
 	}})
@@ -126,9 +150,8 @@ func run(o options) (err error) {
 		return err
 	}
 	defer b.kafka.Close()
-
-	b.measureAll(ctx)
-	return errors.Join(b.publish(o.json), context.Cause(ctx))
+	measure(ctx)
+	return nil
 }
 
 // newBench checks the options and the machine, and starts nothing.
@@ -142,9 +165,18 @@ func newBench(o options) (*bench, error) {
 	} else if o.repeat > 0 {
 		b.sizes.Runs, b.sizes.Once = o.repeat, nil
 	}
+	if o.backlog != 0 {
+		if o.backlog < smallestBacklog {
+			return nil, fmt.Errorf("-backlog is %d; give at least %d records", o.backlog, smallestBacklog)
+		}
+		b.sizes.Backlog = o.backlog
+	}
 	var err error
 	if b.chosen, err = choose(o.only, o.alone); err != nil {
 		return nil, err
+	}
+	if o.quick && o.only == "" {
+		maps.DeleteFunc(b.chosen, func(name string, _ bool) bool { return isFailover(name) })
 	}
 	b.report = &report{Started: b.began.UTC(), Kafka: o.kafka, Profiled: o.profileDir != "", Sizes: b.sizes}
 	if b.report.Machine, err = describeMachine(); err != nil {

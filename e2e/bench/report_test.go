@@ -80,6 +80,19 @@ var atTheBars = map[source]struct{ value, past float64 }{
 	{"restart", startToArrival}:  {3, 0.01},
 	{"idle", idleCPU}:            {0.75, 0.25},
 	{"idle", transactionEntries}: {0, 1},
+
+	{"failover-small", operations[0].worst()}:     {1500, 1},
+	{"failover-small", operations[1].worst()}:     {1500, 1},
+	{"failover-small", operations[2].worst()}:     {8000, 1},
+	{"failover-small-ids", operations[0].worst()}: {1500, 1},
+	{"failover-small-ids", operations[1].worst()}: {1500, 1},
+	{"failover-small-ids", operations[2].worst()}: {8000, 1},
+	{"failover", operations[0].worst()}:           {1500, 1},
+	{"failover", operations[1].worst()}:           {1500, 1},
+	{"failover", operations[2].worst()}:           {8000, 1},
+	{"failover-ids", operations[0].worst()}:       {1500, 1},
+	{"failover-ids", operations[1].worst()}:       {1500, 1},
+	{"failover-ids", operations[2].worst()}:       {8000, 1},
 }
 
 // exampleReport has every figure at its bar, but for one that is past it.
@@ -192,6 +205,7 @@ func TestChoose(t *testing.T) {
 	}{
 		{list: "cascade, index-wide", want: "floor index cascade-floor cascade index-wide"},
 		{list: "copy,index,drain", alone: true, want: "drain copy index"},
+		{list: "failover", want: "failover-small failover-small-ids failover failover-ids"},
 		{list: "drian", fail: `"drian", which is no measurement`},
 	} {
 		chosen, err := choose(c.list, c.alone)

@@ -23,7 +23,7 @@ type sizes struct {
 }
 
 var fullSizes = sizes{
-	Form: "full", Runs: 3, Once: []string{"tiny"},
+	Form: "full", Runs: 3, Once: []string{"tiny", "failover-small", "failover-small-ids", "failover", "failover-ids"},
 	WarmUp:  20 * time.Second,
 	Trickle: trickle{PerSecond: 2000, Lasts: 15 * time.Second, MinDelay: time.Second, MaxDelay: 10 * time.Second},
 	Idle:    10 * time.Second,
@@ -31,7 +31,8 @@ var fullSizes = sizes{
 }
 
 var quickSizes = sizes{
-	Form: "quick", Runs: 2, Once: []string{"idle", "cascade-floor", "cascade", "tiny", "large", "emptied"},
+	Form: "quick", Runs: 2,
+	Once:    []string{"idle", "cascade-floor", "cascade", "tiny", "large", "emptied", "failover-small", "failover-small-ids", "failover", "failover-ids"},
 	WarmUp:  8 * time.Second,
 	Trickle: trickle{PerSecond: 2000, Lasts: 3 * time.Second, MinDelay: time.Second, MaxDelay: 2 * time.Second},
 	Idle:    5 * time.Second,

@@ -102,14 +102,13 @@ func (t *trial) startChild(cmd *exec.Cmd, logPath string) (*child.Process, error
 	return process, nil
 }
 
-// startRelay starts a relay with an empty store as the mover of the routes, and
-// does not wait for it. A new group makes it read each topic from the start.
-func (t *trial) startRelay(routes ...*route) (*harness.Relay, error) {
+// newRelay prepares a relay with an empty store, and does not start it.
+func (t *trial) newRelay(group string) (*harness.Relay, error) {
 	dir, err := t.newDir()
 	if err != nil {
 		return nil, err
 	}
-	args := []string{"--brokers", t.brokers, "--group", t.uniqueName()}
+	args := []string{"--brokers", t.brokers, "--group", group}
 	if t.profileDir != "" {
 		args = append(args, "--pprof")
 	}
@@ -117,14 +116,24 @@ func (t *trial) startRelay(routes ...*route) (*harness.Relay, error) {
 	if err != nil {
 		return nil, err
 	}
-	for _, r := range routes {
-		r.relay = relay
-	}
 	t.logs = append(t.logs, relay.LogPath)
 	t.atEnd(func(context.Context) error {
 		relay.Kill()
 		return nil
 	})
+	return relay, nil
+}
+
+// startRelay starts a new relay as the mover of the routes, and does not wait
+// for it. A new group makes it read each topic from the start.
+func (t *trial) startRelay(routes ...*route) (*harness.Relay, error) {
+	relay, err := t.newRelay(t.uniqueName())
+	if err != nil {
+		return nil, err
+	}
+	for _, r := range routes {
+		r.relay = relay
+	}
 	return relay, relay.Start()
 }
 

@@ -42,6 +42,9 @@ type Options struct {
 	// Brief makes brokers start with less CPU and run slower. It suits tests,
 	// and spoils measurements.
 	Brief bool
+	// Stock keeps Kafka's own timers and sizes of internal topics, which the
+	// launcher otherwise cuts. It suits measurements of how long a failure lasts.
+	Stock bool
 	// Secure adds the listeners of [Security], and enforces ACLs on them.
 	Secure bool
 	// Port is the first broker's plaintext port. By default it is a free one.

@@ -33,15 +33,18 @@ func (c *Cluster) settings(b *broker) []byte {
 		"min.insync.replicas":                      inSync,
 		"transaction.state.log.min.isr":            inSync,
 		"auto.create.topics.enable":                "false",
-
+	}
+	if !c.options.Stock {
 		// Kafka's own values make a new cluster slow to start, and put off
 		// retention and the end of abandoned transactions by up to minutes.
-		"offsets.topic.num.partitions":                                "3",
-		"transaction.state.log.num.partitions":                        "3",
-		"group.initial.rebalance.delay.ms":                            "0",
-		"log.initial.task.delay.ms":                                   "500",
-		"log.retention.check.interval.ms":                             "500",
-		"transaction.abort.timed.out.transaction.cleanup.interval.ms": "1000",
+		maps.Copy(settings, map[string]string{
+			"offsets.topic.num.partitions":                                "3",
+			"transaction.state.log.num.partitions":                        "3",
+			"group.initial.rebalance.delay.ms":                            "0",
+			"log.initial.task.delay.ms":                                   "500",
+			"log.retention.check.interval.ms":                             "500",
+			"transaction.abort.timed.out.transaction.cleanup.interval.ms": "1000",
+		})
 	}
 	if c.Security != nil {
 		c.Security.addSettings(settings, b)
