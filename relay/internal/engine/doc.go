@@ -11,7 +11,7 @@
 //
 // A record's way through the engine is:
 //
-//  1. Read. Each owned partition is fetched from where its checkpoint and the store
+//  1. Read. Each assigned partition is fetched from where its checkpoint and the store
 //     leave off. A record supersedes others of its id, and goes in the wheel.
 //  2. Barrier. Once it is due, its partition must be read to where a broker said that
 //     it ended at that time or later.
@@ -20,6 +20,8 @@
 //     partitions, while reading and planning go on.
 //  4. Settle. Only then are the records dropped here. After an abort they go back in
 //     the wheel; after an unknown outcome, Kafka's checkpoint decides.
+//
+// A standby does the first of these only, and follows the owner's commits.
 //
 // Package partition holds the rules for records. This one holds those for time and
 // capacity: sizing, back-off, fairness and the health of targets.

@@ -257,7 +257,7 @@ func (w *world) withRevertedTimestamps() {
 // withAFailover has a relay leave just before records with ids are due. Its standbys
 // must deliver them on time, and read nothing again.
 func (w *world) withAFailover() {
-	if len(w.relays) < 2 || w.group.sticky || w.settings.Member.Standbys == 0 || w.troubled {
+	if len(w.relays) < 2 || w.group.sticky || w.settings.Member.Standbys == 0 || w.hasProblem(engine.ProblemDisk, "standbys") {
 		return
 	}
 	orders := w.burst(6, func(i int) order {
@@ -276,7 +276,7 @@ func (w *world) withAFailover() {
 
 // withAStranger restarts a relay with other settings.
 func (w *world) withAStranger() {
-	if len(w.relays) < 2 || w.group.sticky || !w.retains() || w.troubled {
+	if len(w.relays) < 2 || w.group.sticky || !w.retains() {
 		return
 	}
 	r := w.owner(0)

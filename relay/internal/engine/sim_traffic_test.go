@@ -112,6 +112,10 @@ func (w *world) race(l *log, copied *order) {
 	between := &order{}
 	w.schedule(between)
 	w.send(l, between)
+	if w.oneIn(4) { // so that the cancel cannot be repeated at once
+		w.conditions.appendsForbidden = true
+		w.trouble("appends are forbidden")
+	}
 }
 
 func (w *world) schedule(o *order) {

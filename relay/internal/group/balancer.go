@@ -23,8 +23,6 @@ type balancer struct {
 	assignment atomic.Pointer[Assignment]
 }
 
-var _, _ kgo.GroupBalancer = (*balancer)(nil), stickyBalancer{}
-
 func (*balancer) ProtocolName() string { return Protocol }
 func (*balancer) IsCooperative() bool  { return true }
 

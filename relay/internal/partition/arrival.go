@@ -88,6 +88,9 @@ func (p *Partition) noteArrival(record *kgo.Record, r *ParsedRecord, now int64) 
 	case r.Copied:
 		if written, ok := parseArrival(record, r); ok {
 			list.replaceWith(written)
+			if written.Live && p.state.OldestWithID != Never { // its producer's clock may be ahead
+				p.state.OldestWithID = min(p.state.OldestWithID, written.Ms)
+			}
 		}
 	case r.Stamped:
 		if open != nil {

@@ -45,15 +45,8 @@ func (r *Replay) Read(record *kgo.Record, now int64) error {
 func (r *Replay) ScanFrom() (ms int64, needed bool) {
 	from := int64(Never)
 	for _, p := range r.topic.held {
-		first, ok := p.state.Pending.First()
-		if !ok {
-			continue
-		}
-		from = min(from, p.scanFrom())
-		for _, a := range p.state.Arrivals {
-			if a.Live && a.Last >= first { // its producer's clock may be ahead
-				from = min(from, max(p.state.Checkpoint.Scanned, a.Ms))
-			}
+		if p.state.Pending.Len() > 0 {
+			from = min(from, p.scanFrom())
 		}
 	}
 	return max(0, from-skewMs), from != Never && !r.topic.ProducerTimestamps
