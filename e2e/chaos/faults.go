@@ -25,6 +25,10 @@ const (
 	readOnlyDisk faultKind = "read-only disk"
 	fillDisk     faultKind = "fill disk"
 
+	// In these two a visitor joins the group, and leaves it again.
+	joinAndStop faultKind = "join and stop"
+	joinAndDie  faultKind = "join and die"
+
 	killBroker faultKind = "kill broker"
 	slowBroker faultKind = "slow broker"
 	quota      faultKind = "quota"
@@ -34,7 +38,8 @@ var (
 	relayFaultKinds = []faultKind{killRelay, freezeRelay, stopRelay, wipeRelay, emptyDisk, readOnlyDisk, fillDisk}
 	// The quota goes first, as it must find records to throttle.
 	slowFaultKinds = []faultKind{quota, slowBroker}
-	allFaultKinds  = slices.Concat(relayFaultKinds, []faultKind{killBroker}, slowFaultKinds)
+	visitKinds     = []faultKind{joinAndStop, joinAndDie}
+	allFaultKinds  = slices.Concat(relayFaultKinds, visitKinds, []faultKind{killBroker}, slowFaultKinds)
 )
 
 type fault struct {
@@ -56,8 +61,8 @@ func (f fault) String() string {
 }
 
 // planFaults returns a sequence of faults for each relay, one for all the brokers,
-// which can spare only one of their number, and one that slows Kafka down. Sequences
-// overlap freely. Without volumes, a disk can only be emptied.
+// which can spare only one of their number, one that slows Kafka down, and one for
+// each visitor. Sequences overlap freely. Without volumes, a disk can only be emptied.
 func planFaults(random *rand.Rand, s size, volumes bool) [][]fault {
 	kinds := make([]faultKind, s.relayFaults)
 	for i := range kinds {
@@ -67,7 +72,7 @@ func planFaults(random *rand.Rand, s size, volumes bool) [][]fault {
 		}
 	}
 	random.Shuffle(len(kinds), func(i, j int) { kinds[i], kinds[j] = kinds[j], kinds[i] })
-	plan := make([][]fault, relays+2)
+	plan := make([][]fault, relays+2+visitors)
 	for i, kind := range kinds {
 		// Outages fall on both sides of the timeouts.
 		f := fault{kind: kind, victim: i % relays, outage: between(random, 0, failover*3/2)}
@@ -87,6 +92,11 @@ func planFaults(random *rand.Rand, s size, volumes bool) [][]fault {
 			kind: slowFaultKinds[i%len(slowFaultKinds)], victim: random.IntN(partitions),
 			outage: between(random, failover, failover*3/2), latency: between(random, 100*time.Millisecond, failover/3),
 		})
+	}
+	for i := range s.visits {
+		// Some leave while they warm up, and some once they own partitions.
+		f := fault{kind: visitKinds[(i+i/visitors)%len(visitKinds)], victim: i % visitors, outage: between(random, 0, 3*failover)}
+		plan[relays+2+f.victim] = append(plan[relays+2+f.victim], f)
 	}
 
 	for _, faults := range plan {
@@ -119,6 +129,8 @@ func (r *run) inflict(ctx context.Context, faults []fault) error {
 		switch f.kind {
 		case emptyDisk, readOnlyDisk, fillDisk:
 			strike = r.strikeDisk
+		case joinAndStop, joinAndDie:
+			strike = r.visit
 		case killBroker:
 			strike = r.strikeBroker
 		case slowBroker:
@@ -147,12 +159,7 @@ func (r *run) strikeRelay(ctx context.Context, f fault) (err error) {
 	case f.kind == freezeRelay:
 		err = relay.Freeze()
 	case f.kind == stopRelay:
-		stopCtx, cancel := context.WithTimeout(ctx, patience/2)
-		defer cancel()
-		if err := relay.Stop(stopCtx); err != nil {
-			r.breach(fmt.Errorf("relay %d did not stop cleanly: %w; its log ends:\n%s", f.victim, err, child.Tail(relay.LogPath, 20)))
-			relay.Kill()
-		}
+		r.stop(ctx, fmt.Sprint("relay ", f.victim), relay)
 	}
 	if err != nil {
 		return err
@@ -167,6 +174,21 @@ func (r *run) strikeRelay(ctx context.Context, f fault) (err error) {
 		return err
 	}
 	// Only alive, not ready: the next fault may well find it still recovering.
+	return awaitAlive(ctx, relay)
+}
+
+// stop ends a relay, and notes a breach unless SIGTERM does so cleanly.
+func (r *run) stop(ctx context.Context, name string, relay *harness.Relay) {
+	ctx, cancel := context.WithTimeout(ctx, patience/2)
+	defer cancel()
+	if err := relay.Stop(ctx); err != nil {
+		r.breach(fmt.Errorf("%s did not stop cleanly: %w; its log ends:\n%s", name, err, child.Tail(relay.LogPath, 20)))
+		relay.Kill()
+	}
+}
+
+// awaitAlive waits until a relay that was started answers, or has exited.
+func awaitAlive(ctx context.Context, relay *harness.Relay) error {
 	return harness.Poll(ctx, func() error {
 		if _, _, err := relay.Get(ctx, "/healthz"); relay.Running() {
 			return err

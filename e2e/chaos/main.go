@@ -1,7 +1,8 @@
 // Chaos runs three real brokers and three relays under load. It kills, freezes,
 // stops and wipes the relays, and empties, fills and write-protects their disks. It
-// kills and slows the brokers, and sets quotas. Then it heals them all and checks
-// every record against what was sent. docs/testing.md gives the method.
+// kills and slows the brokers, and sets quotas, while two more relays come and go.
+// Then it heals them all and checks every record against what was sent.
+// docs/testing.md gives the method.
 //
 //	go run ./e2e/chaos -short
 //
@@ -27,6 +28,7 @@ import (
 type size struct {
 	records                               int // not counting cancels
 	relayFaults, brokerFaults, slowFaults int
+	visits                                int
 	duration                              time.Duration // of the load and the faults
 	// retention is the delay topics'. Relays promise to survive an outage of
 	// half of it, so that must stay above what the faults can add up to.
@@ -34,8 +36,8 @@ type size struct {
 }
 
 var (
-	fullSize  = size{records: 1_000_000, relayFaults: 54, brokerFaults: 6, slowFaults: 8, duration: 290 * time.Second, retention: 100 * time.Second}
-	shortSize = size{records: 60_000, relayFaults: 9, brokerFaults: 1, slowFaults: 2, duration: 50 * time.Second, retention: 70 * time.Second}
+	fullSize  = size{records: 1_000_000, relayFaults: 54, brokerFaults: 6, slowFaults: 8, visits: 16, duration: 290 * time.Second, retention: 100 * time.Second}
+	shortSize = size{records: 60_000, relayFaults: 9, brokerFaults: 1, slowFaults: 2, visits: 4, duration: 50 * time.Second, retention: 70 * time.Second}
 )
 
 func main() {

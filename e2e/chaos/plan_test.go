@@ -29,7 +29,7 @@ func TestASeedFixesAPlanWithEveryKindOfFault(t *testing.T) {
 					total++
 				}
 			}
-			if len(kinds) != len(allFaultKinds) || total != s.relayFaults+s.brokerFaults+s.slowFaults {
+			if len(kinds) != len(allFaultKinds) || total != s.relayFaults+s.brokerFaults+s.slowFaults+s.visits {
 				t.Fatalf("seed %d gives %d faults, of the kinds %v", seed, total, kinds)
 			}
 		}

@@ -8,6 +8,7 @@ import (
 	"math/rand/v2"
 	"os"
 	"path/filepath"
+	"slices"
 	"sync"
 	"sync/atomic"
 	"time"
@@ -21,6 +22,8 @@ import (
 
 const (
 	brokers, relays = 3, 3
+	// Visitors are further relays, which come and go.
+	visitors, standbys = 2, 1
 	// With four partitions, some relay owns two of a topic and some only one.
 	partitions = 4
 
@@ -42,11 +45,12 @@ type run struct {
 	seed         uint64
 	version, dir string
 
-	cluster *kafka.Cluster
-	kafka   *harness.Kafka
-	proxy   *harness.Proxy // between the relays and the brokers
-	relays  []*harness.Relay
-	volumes []volume // by relay; none without the right to mount
+	cluster  *kafka.Cluster
+	kafka    *harness.Kafka
+	proxy    *harness.Proxy // between the relays and the brokers
+	relays   []*harness.Relay
+	visitors []*harness.Relay
+	volumes  []volume // by relay; none without the right to mount
 	// The accounts of each target.
 	plain, orders *harness.Ledger
 
@@ -89,15 +93,16 @@ func (r *run) start(ctx context.Context) error {
 	if r.orders, err = r.kafka.NewLedger(harness.LedgerOptions{DelayTopic: prefix + orders, Target: orders, Group: group, ValueBytes: 8}); err != nil {
 		return err
 	}
-	for i := range relays {
+	for i := range relays + visitors {
 		relay, err := harness.NewRelay(binary, filepath.Join(r.dir, fmt.Sprint("relay-", i)),
 			"--brokers", r.proxy.Bootstrap(), "--default-delay", fmt.Sprint(prefix+orders, "=", defaultDelay),
-			"--session-timeout", failover.String(), "--transaction-timeout", failover.String())
+			"--session-timeout", failover.String(), "--transaction-timeout", failover.String(), "--standbys", fmt.Sprint(standbys))
 		if err != nil {
 			return err
 		}
 		r.relays = append(r.relays, relay)
 	}
+	r.relays, r.visitors = r.relays[:relays], r.relays[relays:]
 	if err := r.mountVolumes(); err != nil {
 		return err
 	}
@@ -172,6 +177,7 @@ func (r *run) play(ctx context.Context) error {
 		r.checkAlive(i)
 	}
 	if len(r.breaches) == 0 {
+		r.breach(r.awaitBalance(ctx))
 		r.breach(r.checkWhatKafkaHolds(ctx))
 	}
 	letters, err := r.checkDeadLetters(ctx)
@@ -258,7 +264,7 @@ func (r *run) checkDeadLetters(ctx context.Context) (letters int, err error) {
 
 // close ends whatever was started, and leaves only the logs in the directory.
 func (r *run) close() (err error) {
-	for _, relay := range r.relays {
+	for _, relay := range slices.Concat(r.relays, r.visitors) {
 		err = errors.Join(err, relay.Wipe())
 	}
 	for _, v := range r.volumes {
