@@ -42,8 +42,8 @@ func TestRelaysJoinAndLeaveWithoutARepeat(t *testing.T) {
 	w.awaitPending(first, orders, held)
 }
 
-// A failover takes the timeouts, the rebalances and the reading of what is
-// pending. The test bounds each of those, and only logs the time.
+// A failover takes the timeouts, the rebalances and the reading of what the standby
+// lacks. The test bounds each of those, and only logs the time.
 func TestDeliveriesResumeAfterARelayIsLost(t *testing.T) {
 	if !fullSize {
 		t.Parallel()
@@ -81,7 +81,9 @@ func TestDeliveriesResumeAfterARelayIsLost(t *testing.T) {
 			w.awaitPending(survivor, orders, held/2)
 			w.awaitPending(victim, orders, held/2)
 			fetched := func() float64 { return w.metric(survivor, "kdelay_kafka_fetch_bytes_total", "topic="+orders.delay) }
-			share := fetched()
+			w.awaitStandbys(orders, 2, survivor)
+			w.awaitMetric(survivor, 0, "kdelay_standby_lag_records", "topic="+orders.delay)
+			both := fetched()
 			traffic := w.startTraffic(ledger)
 			traffic.awaitFlow()
 			rebalances := proxy.Count(kmsg.SyncGroup)
@@ -93,14 +95,14 @@ func TestDeliveriesResumeAfterARelayIsLost(t *testing.T) {
 			w.awaitPending(survivor, orders, held)
 			rebalances = proxy.Count(kmsg.SyncGroup) - rebalances
 			// Each record of the traffic may have a marker of its own.
-			shares := (fetched()-share)/share - 2*float64(report.Sent-held)/float64(held/2)
+			shares := (fetched()-both)/(both/2) - 2*float64(report.Sent-held)/float64(held/2)
 			t.Logf("with %d records pending, the longest pause was %v, with %d rebalances and %.2f times the lost relay's share read",
-				held, report.Lateness.Max, rebalances, shares)
+				held, report.Lateness.Max, rebalances, max(shares, 0))
 			if rebalances < 1 || rebalances > 2 {
 				t.Errorf("the survivor went through %d rebalances, want 1 or 2", rebalances)
 			}
-			if shares > 1.5 {
-				t.Error("the survivor read more than what it took over")
+			if shares > 0.5 {
+				t.Error("the survivor read again what it had as a standby")
 			}
 		})
 	}
