@@ -200,9 +200,9 @@ func TestARecordCountsInTheWindowInWhichItArrives(t *testing.T) {
 		t.Errorf("the missing record is %v overdue, want 12s", got)
 	}
 	arrive(1, 23)
-	for window, want := range map[[2]int]time.Duration{{0, 7}: 0, {7, 9}: 7, {9, 22}: 1, {22, 30}: 13, {24, 30}: 0} {
-		if got := in.worst(at(window[0]), at(window[1])); got != want*time.Second {
-			t.Errorf("the worst in %v is %v, want %v", window, got, want*time.Second)
+	for window, want := range map[[2]int]float64{{0, 7}: 0, {7, 9}: 7, {9, 22}: 1, {22, 30}: 13, {24, 30}: 0} {
+		if got := in.worst(at(window[0]), at(window[1])); got.Seconds() != want {
+			t.Errorf("the worst in %v is %v, want %v s", window, got, want)
 		}
 	}
 }
