@@ -35,7 +35,7 @@ type claim struct {
 	// ready and caughtUp outlast being resumed again. announced means that the
 	// assignor has been told of the latter.
 	ready, caughtUp, announced bool
-	lagging                    spell
+	behind                     int // reviews in a row
 
 	ingest, reload *kafka.Subscription
 	reloadSession  uint64

@@ -82,7 +82,7 @@ func (e *Engine) assigned(event *Assigned) {
 		m.abortAt = 0
 		e.abortAbandoned()
 	}
-	m.standing.askAt = 0
+	m.standing.askAt, e.scheduler.backoffEnd = 0, 0 // the rebalance may be why a commit was refused
 	e.takeAssignment(event.Assignment)
 }
 

@@ -54,12 +54,13 @@ func (e *Engine) follow(c *claim, query kafka.LogQuery, log partition.LogState) 
 // reviewProgress notes whether a claim has been read as far as the last poll of its
 // log's end. Only a standby can fall behind again.
 func (e *Engine) reviewProgress(c *claim) {
-	const maxLag = 5 * time.Second
+	const maxBehind = 50 // reviews in a row, which is about 5 s
 	switch {
 	case c.resumed && e.scheduler.everOpened && c.CaughtUp(c.lastStable):
-		c.caughtUp, c.lagging = true, spell{}
-	case c.lagging.lasted(e.now) > maxLag && c.role == partition.Standby:
-		c.caughtUp = false
+		c.caughtUp, c.behind = true, 0
+	case c.role == partition.Standby:
+		c.behind++
+		c.caughtUp = c.caughtUp && c.behind < maxBehind
 	}
 }
 
