@@ -77,7 +77,7 @@ groups:
         for: 1m
         labels: {severity: warning}
         annotations:
-          summary: "{{ $labels.topic }} has waited {{ $value | humanizeDuration }} for a producer's open transaction."
+          summary: "{{ $labels.topic }} has waited {{ $value | humanizeDuration }} for a producer's open transaction or a partition's leader."
 
       - alert: KdelayRetentionHeadroom
         # A record is copied when half of its retention is left, so a quarter
@@ -129,7 +129,7 @@ groups:
         for: 2m
         labels: {severity: critical}
         annotations:
-          summary: 'The {{ $labels.kind }} problem stops {{ or $labels.topic "a relay" }}; the page and the log give the cure.'
+          summary: 'The {{ $labels.kind }} problem holds up or endangers {{ or $labels.topic "a relay" }}; the page and the log give the cure.'
 
       - alert: KdelaySettingsDiffer
         # A rolling change of settings has this problem for a while, by design.

@@ -143,7 +143,7 @@ tests:
         eval_time: 4m
         exp_alerts:
           - exp_labels: {severity: warning, topic: delay-orders}
-            exp_annotations: {summary: delay-orders has waited 4m 0s for a producer's open transaction.}
+            exp_annotations: {summary: delay-orders has waited 4m 0s for a producer's open transaction or a partition's leader.}
 
   - name: headroom is judged against the topic's own retention
     interval: 1m
@@ -225,9 +225,9 @@ tests:
         eval_time: 10m
         exp_alerts:
           - exp_labels: {severity: critical, kind: topic, topic: delay-orders}
-            exp_annotations: {summary: The topic problem stops delay-orders; the page and the log give the cure.}
+            exp_annotations: {summary: The topic problem holds up or endangers delay-orders; the page and the log give the cure.}
           - exp_labels: {severity: critical, kind: engine}
-            exp_annotations: {summary: The engine problem stops a relay; the page and the log give the cure.}
+            exp_annotations: {summary: The engine problem holds up or endangers a relay; the page and the log give the cure.}
       - alertname: KdelayProblem
         eval_time: 10m
         exp_alerts:
