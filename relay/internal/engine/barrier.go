@@ -44,11 +44,12 @@ func (e *Engine) requestEndOffsets() {
 	}
 	var stable, high byLeader[endOffsetQuery]
 	for _, t := range e.topics {
-		request, queries := t.NewEndOffsetRequest(e.nowMs), &stable
-		if request.High {
-			queries = &high
-		}
+		common := t.NewEndOffsetRequest(e.nowMs)
 		for number := range t.EndOffsetsNeeded(e.nowMs) {
+			request, queries := t.RequestFor(common, number), &stable
+			if request.High {
+				queries = &high
+			}
 			q := endOffsetQuery{topic: t, number: number, request: request, beyond: number == t.Partitions()}
 			broker := e.catalog.Leader(t.partition(number))
 			if q.beyond {

@@ -93,6 +93,21 @@ func (t *Topic) NewEndOffsetRequest(now int64) EndOffsetRequest {
 	return EndOffsetRequest{At: now, High: t.scans[MainScan].session != 0 || t.HasIDs(), tick: t.store.tick(), newest: min(t.newest, now)}
 }
 
+// RequestFor returns the request as it must be sent for one partition.
+func (t *Topic) RequestFor(request EndOffsetRequest, number int32) EndOffsetRequest {
+	if p := t.trackers[number].held; p != nil && p.mayHoldLastStable() {
+		request.High = true
+	}
+	return request
+}
+
+// mayHoldLastStable reports that a relay's own transaction may be open in the
+// partition, as its markers are written after it has ended. The last stable offset
+// would then leave out records that were written in time, and they would be overtaken.
+func (p *Partition) mayHoldLastStable() bool {
+	return p.barrier.latestHigh.tick < p.appendedTick || p.inFlight != nil && p.inFlight.appends()
+}
+
 // EndOffsetsNeeded lists the partitions whose end offsets something is waiting for.
 // One may be past the topic's last: if it does not exist, its end is 0.
 func (t *Topic) EndOffsetsNeeded(now int64) iter.Seq[int32] {
@@ -182,7 +197,9 @@ func (t *Topic) EndOffset(request EndOffsetRequest, number int32, end int64) {
 		return
 	}
 	tr, answer := &t.trackers[number], endOffset{EndOffsetRequest: request, end: end, arrived: t.store.tick()}
-	if p := tr.held; p != nil {
+	if p := tr.held; p != nil && !request.High && end < p.readyAt {
+		p.appendedTick, tr.requested = answer.arrived, EndOffsetRequest{} // the last owner's transaction may be why
+	} else if p != nil {
 		p.barrier.expect(answer)
 		p.barrier.reach(p.state.Position)
 	}

@@ -114,6 +114,7 @@ func (b *Batch) Commit() (resume bool) {
 	for i := range b.cancels {
 		p.topic.Superseded.count(b.cancels[i].cancel)
 	}
+	b.noteAppends()
 	b.awaitCopies()
 	b.apply()
 	maps.DeleteFunc(p.refusals, func(w writeID, _ refusal) bool { return !p.state.Pending.Has(w.Source) })
@@ -122,6 +123,16 @@ func (b *Batch) Commit() (resume bool) {
 		p.Revoke()
 	}
 	return b.rebuilds
+}
+
+func (b *Batch) appends() bool {
+	return slices.ContainsFunc(b.Writes, func(w Write) bool { return w.Kind == Append })
+}
+
+func (b *Batch) noteAppends() {
+	if b.appends() {
+		b.p.appendedTick = b.p.store.tick()
+	}
 }
 
 // awaitCopies notes the batch's copies, unless they have been read already.
@@ -162,6 +173,7 @@ func (b *Batch) apply() {
 // records, so its memory is not used again.
 func (b *Batch) Abort() {
 	p := b.p
+	b.noteAppends()
 	b.unpop()
 	p.pendingCancels = slices.Concat(b.cancels, p.pendingCancels)
 	p.inFlight, p.spare, p.carrying = nil, weak.Pointer[Batch]{}, b.carrying

@@ -23,15 +23,16 @@ type Partition struct {
 
 	// What follows starts afresh each time that the partition is resumed.
 
-	role        Role
-	following   following
-	uncommitted bool  // Kafka does not hold the checkpoint yet
-	readyAt     int64 // the offset to read to before the first batch
-	resumed     logEnd
-	logStart    int64
-	barrier     readBarrier
-	unread      unreadCopies
-	reload      reload
+	role         Role
+	following    following
+	uncommitted  bool  // Kafka does not hold the checkpoint yet
+	readyAt      int64 // the offset to read to before the first batch
+	resumed      logEnd
+	logStart     int64
+	barrier      readBarrier
+	appendedTick uint64 // when a transaction with appends last ended
+	unread       unreadCopies
+	reload       reload
 
 	readToEndAt   int64 // when it first was, or 0
 	coverage      coverage

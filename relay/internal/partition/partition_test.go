@@ -72,3 +72,23 @@ func TestAFirstReadingOutlivesACrashBeforeAnyCommit(t *testing.T) {
 		t.Errorf("resumed as %+v, with %d pending under %+v", how, pending, p.Checkpoint())
 	}
 }
+
+func TestTheRelaysOwnTransactionHidesNoRecordFromTheBarrier(t *testing.T) {
+	for name, end := range map[string]func(*partition.Batch){"committed": func(b *partition.Batch) { b.Commit() }, "aborted": (*partition.Batch).Abort} {
+		_, topic, _ := resumeUncommitted(t, wheeltest.NewMemory(), 1)
+		p, request := topic.Partition(2), func() partition.EndOffsetRequest { return topic.RequestFor(topic.NewEndOffsetRequest(epochMs), 2) }
+		if request().High {
+			t.Fatal("a partition without ids or appends asks for the high watermark")
+		}
+		topic.EndOffset(request(), 2, 8)
+		batch := p.Plan(epochMs, partition.Limit{Writes: 10, Bytes: 1000}, acceptAll{}) // the copy for a default delay
+		inFlight := request().High
+		if end(batch); !inFlight || !request().High {
+			t.Errorf("%s: it asks for the last stable offset, which its own copy may hold", name)
+		}
+		topic.EndOffset(request(), 2, 10)
+		if p.Ingest([]*kgo.Record{dueAt(2, 9, 2*epochMs)}, epochMs); request().High {
+			t.Errorf("%s: it asks for the high watermark after reading past its transaction", name)
+		}
+	}
+}

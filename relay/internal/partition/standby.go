@@ -74,7 +74,9 @@ func (p *Partition) followWhenRead() {
 	}
 	p.follow(*f.next)
 	if p.uncommitted = false; f.takeOver {
-		p.role, p.carrying, p.readyAt = Active, carrying{}, max(p.readyAt, f.next.Read)
+		p.role, p.carrying, p.readyAt = Active, carrying{}, max(p.readyAt, f.next.Read, f.next.Wrote)
+		// The owner's transactions may have held the last stable offset, so ask again.
+		p.barrier.latest, p.topic.trackers[p.state.Number].requested = p.barrier.latestHigh, EndOffsetRequest{}
 	}
 	*f = following{last: f.last, pruning: !f.takeOver}
 	p.store.wheels.Changed()

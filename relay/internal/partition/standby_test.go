@@ -92,6 +92,7 @@ func TestAStandbyTakesOverOnlyOnceItHasReadTheOwnersAppends(t *testing.T) {
 	}
 	p.Ingest([]*kgo.Record{dueAt(0, 1, 2*epochMs)}, epochMs)
 	topic.Advance(epochMs)
+	topic.EndOffset(topic.NewEndOffsetRequest(epochMs), 0, 2)
 	if batch := p.Plan(epochMs, limit, acceptAll{}); batch == nil || batch.Deliveries != 1 {
 		t.Errorf("it planned %+v", batch)
 	}
