@@ -76,9 +76,10 @@ type Engine struct {
 	timers   []timer
 	wakeAt   time.Duration // of the step under way
 
-	catalog   *catalog.Catalog
-	catalogAt time.Duration // when it came
-	refresh   RefreshCatalog
+	catalog    *catalog.Catalog
+	catalogAt  time.Duration       // when it came
+	topicNames map[[16]byte]string // by id, from the catalog
+	refresh    RefreshCatalog
 
 	member member
 	store  store

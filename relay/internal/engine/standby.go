@@ -66,9 +66,9 @@ func (e *Engine) reviewProgress(c *claim) {
 
 // progress returns what the store holds of each partition.
 func (e *Engine) progress() map[string]map[int32]group.Progress {
-	names, copies := e.topicNames(), map[string]map[int32]group.Progress{}
+	copies := map[string]map[int32]group.Progress{}
 	for _, p := range e.store.open.Partitions() {
-		name, exists := names[p.TopicID()]
+		name, exists := e.topicNames[p.TopicID()]
 		if !exists {
 			continue
 		}

@@ -161,9 +161,9 @@ func (e *Engine) forgetUnowned() {
 	if e.catalog.At == 0 || e.since(e.catalogAt) > catalogLasts {
 		return
 	}
-	names, roles := e.topicNames(), e.roles()
+	roles := e.roles()
 	s.open.Forget(func(p *partition.Partition) bool {
-		name, exists := names[p.TopicID()]
+		name, exists := e.topicNames[p.TopicID()]
 		claimed := slices.ContainsFunc(e.topics, func(t *topic) bool { return t.ID == p.TopicID() && t.claim(p.Number()) != nil })
 		if _, assigned := roles[catalog.TopicPartition{Topic: name, Partition: p.Number()}]; claimed || exists && (e.member.state != joined || assigned) {
 			return false

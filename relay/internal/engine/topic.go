@@ -59,14 +59,6 @@ func (e *Engine) claims() iter.Seq[*claim] {
 	}
 }
 
-func (e *Engine) topicNames() map[[16]byte]string {
-	names := map[[16]byte]string{}
-	for name, t := range e.catalog.Topics {
-		names[t.ID] = name
-	}
-	return names
-}
-
 func (e *Engine) topicAt(name string) (int, bool) {
 	return slices.BinarySearchFunc(e.topics, name, func(t *topic, name string) int { return cmp.Compare(t.Name, name) })
 }
@@ -86,6 +78,10 @@ func (e *Engine) catalogRefreshed(event *CatalogRefreshed) {
 	}
 	e.resolve(ProblemKafka, "", "topics")
 	e.catalog, e.catalogAt = event.Catalog, e.now.Uptime
+	e.topicNames = make(map[[16]byte]string, len(e.catalog.Topics))
+	for name, t := range e.catalog.Topics {
+		e.topicNames[t.ID] = name
+	}
 	e.targets.review(e.catalog, e.now.Uptime)
 	e.reconcile()
 	for c := range e.claims() {

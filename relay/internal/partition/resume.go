@@ -58,7 +58,7 @@ func (t *Topic) Resume(p *Partition, log LogState, role Role, now int64) (Resump
 	}
 	// A standby keeps what Kafka has lost only for as long as no owner has gone on without it.
 	overtaken := role == Standby && checkpoint != p.state.Checkpoint
-	how.Warm = p.adopt(checkpoint, log, cut) && !(overtaken && p.Rescuing())
+	how.Warm = p.adopt(checkpoint, log, cut) && (!overtaken || !p.Rescuing())
 	if !how.Warm {
 		if written := max(checkpoint.Read, checkpoint.Wrote); cut < written {
 			how.TruncatedAt, how.Lost = cut, written-cut
