@@ -82,7 +82,9 @@ func (e *Engine) assigned(event *Assigned) {
 		m.abortAt = 0
 		e.abortAbandoned()
 	}
-	m.standing.askAt, e.scheduler.backoffEnd = 0, 0 // the rebalance may be why a commit was refused
+	if m.standing.askAt = 0; e.scheduler.refused {
+		e.scheduler.failures, e.scheduler.failing, e.scheduler.backoffEnd = 0, spell{}, 0 // the rebalance was why
+	}
 	e.takeAssignment(event.Assignment)
 }
 

@@ -212,7 +212,7 @@ func (e *Engine) stopOnDeadLetter(t *topic, detail string, lasts time.Duration) 
 func (e *Engine) backOff(outcome *kafka.Outcome) {
 	s := &e.scheduler
 	e.log.Info("a transaction did not commit, and its records are tried again", "outcome_known", outcome.Result == kafka.Aborted, "cause", connect.Describe(outcome.Err))
-	s.failures++
+	s.failures, s.refused = s.failures+1, errors.Is(outcome.Err, kafka.ErrCommitRefused)
 	s.backoffEnd = e.now.Uptime + time.Duration(min(s.failures*s.failures, 50))*10*time.Millisecond
 	if s.failing.lasted(e.now) > 5*time.Second {
 		e.raise(ProblemKafka, "", "transactions", 2*e.settings.TransactionTimeout, "transactions keep failing: "+connect.Describe(outcome.Err))

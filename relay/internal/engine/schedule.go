@@ -46,6 +46,7 @@ type scheduler struct {
 	checkpointAt time.Duration // when every partition next joins, if only to move its checkpoint
 	failures     int           // in a row
 	failing      spell
+	refused      bool // the last failure was the group's refusal of a commit
 
 	stopping, stopped bool
 

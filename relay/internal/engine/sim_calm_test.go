@@ -149,20 +149,20 @@ func (w *world) recover() {
 }
 
 // probe checks that healthy relays, woken only as they ask, are on time to within
-// their commit interval.
+// their commit interval. A rebalance can abort a transaction, and then a second must do.
 func (w *world) probe() {
 	if w.troubled {
 		w.runFor(61_000, 4*w.longTickMs()) // for the longest back-off to end
 	}
 	w.awaitGroup()
-	first := len(w.orders)
+	first, generation := len(w.orders), w.group.generation
 	w.traffic.stamped = !w.policy.ProducerTimestamps
 	for _, l := range w.kafka.logs {
 		w.send(l, &order{id: pick(w, "", "probe-"+string('a'+l.number)), timing: header.Absolute, ms: w.now + 1300 + w.Int64N(2*w.unitMs)})
 	}
 	w.await("the probe", func(o *order) bool { return o.serial >= first && o.owed })
 	for _, o := range w.orders[first:] {
-		if late := o.concludedAt - o.due; span(late) > 2*w.settings.CommitInterval {
+		if late := o.concludedAt - o.due; span(late) > 2*w.settings.CommitInterval && (w.group.generation == generation || late > 1000) {
 			w.failf("%v left %d ms late, with nothing in its way", o, late)
 		}
 	}

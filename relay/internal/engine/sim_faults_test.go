@@ -85,6 +85,7 @@ func (w *world) stepClock() {
 	w.latestClock()
 	r, size := pick(w, w.relays...), pick(w, 0, 2*w.unitMs, 10*w.unitMs, 100_000)
 	r.skewMs = w.Int64N(2*size+1) - size
+	w.farSkewed = w.farSkewed || size >= 2000
 	w.logf("the clock of relay %d is off by %d", r.number, r.skewMs)
 }
 

@@ -128,7 +128,8 @@ func (w *world) judgeSurvivors() {
 		explains := func(o *order) bool {
 			return valid(o) && (o.cancel || o.concludedAt != 0 || o.due > w.now || o.due == 0)
 		}
-		if slices.ContainsFunc(orders, valid) && !slices.ContainsFunc(orders, explains) {
+		misranked := w.farSkewed && slices.ContainsFunc(orders, func(o *order) bool { return !o.stamped() })
+		if slices.ContainsFunc(orders, valid) && !slices.ContainsFunc(orders, explains) && !misranked {
 			w.failf("promise 2: no record of %s has left, and none was cancelled", id)
 		}
 	}

@@ -135,6 +135,7 @@ type world struct {
 	calmAt        int64
 	kafka         cluster
 	conditions    conditions
+	farSkewed     bool // a relay's clock has been too far off to rank unstamped records by
 	troubled      bool
 	tickedAt      int64
 	relays        []*relay

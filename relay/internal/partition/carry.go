@@ -149,12 +149,20 @@ func (b *planner) carryOne(r *ParsedRecord, replaces int64, need Reason, doomedF
 	case r.KeyTime < doomedFrom:
 		b.p.immovable.Add(r.Offset)
 		return true
-	case !b.deadLetter(r, Rejected, "the record cannot stay where it is until it is due, and "+rejection.Detail):
+	case !b.deadLetterEarly(r, rejection):
 		b.p.immovable.Add(r.Offset)
 		return !b.p.Rescuing() // the others need not share its fate
 	}
 	// The frontier does not cover what leaves out of turn, so an append must.
 	return replaces == NoOffset || b.cancel(nil, replaces, replaces)
+}
+
+// deadLetterEarly is for a record that can be neither copied nor left.
+func (b *planner) deadLetterEarly(r *ParsedRecord, rejection *Rejection) bool {
+	if r.Err != nil {
+		return b.deadLetter(r, BadHeader, r.Err.Error())
+	}
+	return b.deadLetter(r, Rejected, "the record cannot stay where it is until it is due, and "+rejection.Detail)
 }
 
 // rescueTruncated writes again the pending records that Kafka has cut off. Their
