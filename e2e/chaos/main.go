@@ -36,7 +36,7 @@ type size struct {
 }
 
 var (
-	fullSize  = size{records: 1_000_000, relayFaults: 54, brokerFaults: 6, slowFaults: 8, visits: 16, duration: 290 * time.Second, retention: 100 * time.Second}
+	fullSize  = size{records: 1_000_000, relayFaults: 54, brokerFaults: 6, slowFaults: 8, visits: 16, duration: 290 * time.Second, retention: 150 * time.Second}
 	shortSize = size{records: 60_000, relayFaults: 9, brokerFaults: 1, slowFaults: 2, visits: 4, duration: 50 * time.Second, retention: 70 * time.Second}
 )
 

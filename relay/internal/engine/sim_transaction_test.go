@@ -206,7 +206,7 @@ func (r *relay) refuse(f *flight, culprit partition.Write, err error) {
 
 func (r *relay) commitOffsets(f *flight) {
 	w := r.w
-	if !r.member || f.Generation != r.generation() {
+	if !r.member || f.Generation.Through(r.generation()) != r.generation() {
 		w.seen["fenced"]++
 		r.abort(f, kafka.ErrCommitRefused, false)
 		return

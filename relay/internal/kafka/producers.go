@@ -24,10 +24,9 @@ type ProducerConfig struct {
 	// relay that restarts ends its own open transactions at once.
 	InstanceID string
 	// Transactional is false where brokers have no transactions. The checkpoints
-	// are then committed after the acknowledgements, and Generation gives the
-	// member's generation as of now.
+	// are then committed after the acknowledgements.
 	Transactional      bool
-	Generation         func() Generation
+	Generation         func() Generation // the member's, as of now
 	TransactionTimeout time.Duration
 	Compression        compression.Setting
 

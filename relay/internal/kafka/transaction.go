@@ -21,6 +21,16 @@ type Generation struct {
 	Number   int32
 }
 
+// Through returns the generation in which to commit what was planned in g. That can be
+// the very next one: the member joined it as the partitions' owner, and gives none up
+// while its batch is in flight. So a rebalance seldom aborts a transaction.
+func (g Generation) Through(now Generation) Generation {
+	if now.MemberID == g.MemberID && now.Number == g.Number+1 {
+		return now
+	}
+	return g
+}
+
 // Transaction is some partitions' batches and checkpoints, to be written all or
 // nothing. Nobody else may touch it until it has ended.
 type Transaction struct {
@@ -104,7 +114,7 @@ func (ps *Producers) run(p *producer, t *Transaction) Outcome {
 		outcome.Err = ps.commitPlainly(p, t)
 	} else {
 		committed, outcome.Err = p.end(kgo.PreTxnCommitFnContext(context.Background(), func(request *kmsg.TxnOffsetCommitRequest) error {
-			return ps.fillCommit(request, t.Generation, t.Parts)
+			return ps.fillCommit(request, t.Generation.Through(ps.Generation()), t.Parts)
 		}), kgo.TryCommit, s.deadline)
 	}
 	switch {

@@ -26,6 +26,9 @@ type carrying struct {
 	checked                   backoff // until the need for a round is next considered
 }
 
+// isUrgent reports that the round's records are at risk where they are.
+func (c *carrying) isUrgent() bool { return c.need != "" && c.doomedFrom != Never }
+
 // ClockBehind reports that the frontier is so far ahead of the clock that new
 // records would queue behind it. The partition then carries everything, to be
 // able to start a new frontier. A short wait is cheaper than that.
@@ -103,7 +106,7 @@ func (b *planner) carry() {
 // scan shows move the next records of a scan, and takes those that it writes
 // anything for. It reports whether the scan is over.
 func (b *planner) scan(scan *wheel.Scan, move func(*ParsedRecord) bool) bool {
-	// Carrying is never urgent, and deliveries wait for the transaction.
+	// Deliveries wait for the transaction.
 	const maxWrites, maxBytesRead = 5000, 2 << 20
 	limit := len(b.Writes) + maxWrites
 	return b.mayAppend() && b.p.wheel.Scan(scan, maxBytesRead, func(item wheel.Item) bool {

@@ -44,6 +44,7 @@ type Partition struct {
 
 	refusals  map[writeID]refusal
 	carrying  carrying
+	wasFull   bool        // the last batch had no room left for carrying
 	immovable offsets.Set // too large to carry
 	// After a rejection, deliveries and appends each wait for a while.
 	deliveryBackoff, appendBackoff backoff

@@ -1,11 +1,13 @@
 package partition_test
 
 import (
+	"slices"
 	"testing"
 	"time"
 
 	"github.com/twmb/franz-go/pkg/kgo"
 
+	"example.com/kdelay/offsets"
 	"example.com/kdelay/relay/internal/partition"
 	"example.com/kdelay/wheel"
 	"example.com/kdelay/wheel/wheeltest"
@@ -91,4 +93,27 @@ func TestTheRelaysOwnTransactionHidesNoRecordFromTheBarrier(t *testing.T) {
 			t.Errorf("%s: it asks for the high watermark after reading past its transaction", name)
 		}
 	}
+}
+
+func TestOverdueRecordsDoNotKeepOthersFromBeingCarried(t *testing.T) {
+	const count, now = 100, epochMs + 60_000
+	topic := newTopic(t, 1)
+	topic.RetentionMs = 100_000
+	p := resume(t, topic, 0, committed(offsets.Checkpoint{}, count), partition.Active)
+	records := []*kgo.Record{dueAt(0, 0, 2*epochMs)}
+	for offset := int64(1); offset < count; offset++ {
+		records = append(records, dueAt(0, offset, now))
+		records[offset].Timestamp = time.UnixMilli(now)
+	}
+	p.Ingest(records, now)
+	topic.EndOffset(topic.NewEndOffsetRequest(now), 0, count)
+	topic.Advance(now)
+	for range 2 {
+		batch := p.Plan(now, partition.Limit{Writes: 5, Bytes: 10_000, Deliveries: 5}, acceptAll{})
+		if slices.ContainsFunc(batch.Writes, func(w partition.Write) bool { return w.Reason == partition.Carry && w.Source == 0 }) {
+			return
+		}
+		batch.Commit()
+	}
+	t.Error("two batches were all deliveries")
 }

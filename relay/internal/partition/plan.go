@@ -91,8 +91,16 @@ func (p *Partition) Plan(now int64, limit Limit, validator WriteValidator) *Batc
 		b.writeArrivals()
 		b.writeRequiredCancels()
 		b.writePendingCancels()
-		b.takeDue()
-		b.carry()
+		// Deliveries that are behind fill every batch, and retention would not wait for them.
+		if p.carrying.isUrgent() && p.wasFull {
+			p.wasFull = false
+			b.carry()
+			b.takeDue()
+		} else {
+			b.takeDue()
+			p.wasFull = b.full()
+			b.carry()
+		}
 		b.advance()
 	}
 	if len(b.Writes) == 0 && !b.rebuilds && (!limit.CheckpointOnly || p.Rescuing() || b.Next == p.state.Checkpoint && !p.uncommitted) {
