@@ -5,6 +5,7 @@ import (
 	"context"
 	"fmt"
 	"log/slog"
+	"maps"
 	"slices"
 	"time"
 )
@@ -80,13 +81,15 @@ func (e *Engine) listProblems() (list []Problem) {
 				"records of %s were delivered at a later time than this machine's clock now shows, so its pending ones are being written again; check the clocks of all relays", t.Name))
 		}
 	}
-	for key, active := range e.problems {
-		if e.now.Uptime > active.until {
+	byAge := func(a, b problemKey) int {
+		return cmp.Or(e.problems[a].Since.Compare(e.problems[b].Since), cmp.Compare(e.problems[a].Detail, e.problems[b].Detail))
+	}
+	for _, key := range slices.SortedFunc(maps.Keys(e.problems), byAge) {
+		if active := e.problems[key]; e.now.Uptime > active.until {
 			e.resolve(key.kind, key.topic, key.subject)
 		} else {
 			list = append(list, active.Problem)
 		}
 	}
-	slices.SortFunc(list, func(a, b Problem) int { return cmp.Or(a.Since.Compare(b.Since), cmp.Compare(a.Detail, b.Detail)) })
 	return list
 }

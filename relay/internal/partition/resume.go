@@ -182,7 +182,7 @@ func (p *Partition) adopt(checkpoint offsets.Checkpoint, log LogState, cut int64
 		ownCut = min(ownCut, p.state.Truncated)
 	}
 	if ownCut < p.state.Position {
-		if checkpoint.Read > ownCut && cut >= checkpoint.Read {
+		if min(checkpoint.Read, cut) > ownCut {
 			return false // another owner has since read what now stands there
 		}
 		p.state.Truncated = min(ownCut, cut)
