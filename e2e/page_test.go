@@ -53,7 +53,9 @@ func TestPageShowsLiveFigures(t *testing.T) {
 	tab.await(fmt.Sprintf(`!document.documentElement.outerHTML.includes(%q)`, private))
 
 	tab.call("Emulation.setDeviceMetricsOverride", nil, map[string]any{"width": 320, "height": 640, "deviceScaleFactor": 1, "mobile": false})
-	tab.await(`innerWidth == 320 && document.documentElement.scrollWidth <= innerWidth`)
+	// With the widest figures, whatever the real ones are.
+	tab.await(`document.querySelectorAll(".quantiles dd").forEach((figure) => { figure.innerText = "≤ 500 ms" }),
+		innerWidth == 320 && document.documentElement.scrollWidth <= innerWidth`)
 
 	w.createTopic(mail.target, 1)
 	tab.awaitText("#state", "Ready")
