@@ -6,11 +6,13 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"math/rand/v2"
 	"net"
 	"os"
 	"os/exec"
 	"runtime"
 	"strings"
+	"sync/atomic"
 )
 
 // Process is one run of a program.
@@ -78,17 +80,29 @@ func (p *Process) Kill() {
 	<-p.exited
 }
 
+// These ports lie below those that systems give to outgoing connections, any of which
+// could take a child's port while it is down.
+const firstPort, portCount = 10_000, 22_000
+
+// Each process starts somewhere else, and gives out no port twice.
+var (
+	portsFrom  = rand.Int64N(portCount)
+	portsTried atomic.Int64
+)
+
 // FreeAddrs returns n distinct loopback addresses on which nothing listens.
-func FreeAddrs(n int) ([]string, error) {
-	if n == 0 {
-		return nil, nil
+func FreeAddrs(n int) (addrs []string, err error) {
+	for len(addrs) < n {
+		tried := portsTried.Add(1)
+		if tried > portCount {
+			return nil, errors.Join(errors.New("no port is free"), err)
+		}
+		var listener net.Listener
+		if listener, err = net.Listen("tcp", fmt.Sprint("127.0.0.1:", firstPort+(portsFrom+tried)%portCount)); err == nil {
+			addrs, err = append(addrs, listener.Addr().String()), listener.Close()
+		}
 	}
-	listener, err := net.Listen("tcp", "127.0.0.1:0")
-	if err != nil {
-		return nil, err
-	}
-	others, err := FreeAddrs(n - 1) // while this port is still taken
-	return append(others, listener.Addr().String()), errors.Join(err, listener.Close())
+	return addrs, err
 }
 
 // Tail returns the last lines of the log at path, for an error message.

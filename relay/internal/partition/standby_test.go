@@ -140,3 +140,14 @@ func TestANewcomerWaitsForItsBackfillAndHoldsUpNoOther(t *testing.T) {
 		t.Error("the newcomer waits after its backfill")
 	}
 }
+
+func TestAStandbyKeepsACarriedRecordUntilItHasReadTheCopy(t *testing.T) {
+	topic := newTopic(t, 1)
+	p := resume(t, topic, 0, committed(offsets.Checkpoint{}, 1), partition.Standby)
+	p.Ingest([]*kgo.Record{dueAt(0, 0, 2*epochMs, header.ID("a"))}, epochMs)
+	p.Follow(committed(offsets.Checkpoint{Sequence: 1, Low: 1, Read: 1, Frontier: offsets.NoFrontier, Wrote: 2}, 2), 1, partition.Standby)
+	topic.Advance(epochMs)
+	if pending, _ := p.Pending(); pending != 1 || !p.Following() {
+		t.Errorf("%d records are pending, so a cancel in another partition would find nothing", pending)
+	}
+}
