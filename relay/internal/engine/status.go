@@ -37,6 +37,15 @@ type TopicStatus struct {
 	StandbyLag int64
 	Partitions int
 
+	// Paused means that an operator has paused some of those partitions. PausedUntil
+	// is when that ends by itself, or zero.
+	Paused      bool
+	PausedUntil time.Time
+	// Rate is the limit on the whole topic's deliveries a second, or 0 without one.
+	Rate float64
+	// Filters counts the cancels and moves that are yet to be applied to all that is pending.
+	Filters int
+
 	Pending int64
 	Unread  int64 // offsets between the relay's position and the partitions' ends
 	// NextDue is the earliest time of a pending record, or zero. The topic is
@@ -55,7 +64,7 @@ type TopicStatus struct {
 	Replaced    int64
 	LostOffsets int64            // that Kafka dropped before the relay could read them
 	DeadLetters map[string]int64 // by delay-error
-	Copies      map[string]int64 // by need: carry, rescue, time, retry, repeat
+	Copies      map[string]int64 // by need: carry, rescue, time, retry, repeat, move
 	Lateness    Histogram
 
 	// Upcoming holds an estimate of what comes due, for each of [Outlooks].
