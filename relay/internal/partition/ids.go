@@ -87,7 +87,7 @@ func (p *Partition) takeID(r *ParsedRecord, size int64) bool {
 		case last.origin > r.Origin && !r.Cancel: // repeat-cancel
 			p.state.RequiredCancels = append(p.state.RequiredCancels, requiredCancel{ID: bytes.Clone(r.ID), Offset: r.Offset, WinnerOrigin: last.origin})
 			return false
-		case last.origin > r.Origin, last.origin == r.Origin && r.Cancel && p.state.Pending.Has(last.offset):
+		case last.origin > r.Origin, last.origin == r.Origin && r.Cancel && p.hasPending(last.offset):
 			return false
 		}
 		if p.discard(last.offset, last.size) && p.role == Active && !r.Copied && r.Offset >= p.state.Checkpoint.Read {

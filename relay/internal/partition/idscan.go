@@ -271,7 +271,10 @@ func (t *Topic) awaitsArrival(kind ScanKind, tr *tracker, offset, now int64) boo
 	return false
 }
 
-// mayBePending reports whether a record is pending, or may have a copy that is.
-func (p *Partition) mayBePending(offset int64) bool {
-	return p.state.Pending.Has(offset) || p.unread.originals.Has(offset) || !p.Ready()
+// hasPending reports whether a record is pending, itself or as a copy that is yet to be read.
+func (p *Partition) hasPending(offset int64) bool {
+	return p.state.Pending.Has(offset) || p.unread.originals.Has(offset)
 }
+
+// mayBePending also allows for an earlier owner's copies.
+func (p *Partition) mayBePending(offset int64) bool { return p.hasPending(offset) || !p.Ready() }
