@@ -97,7 +97,7 @@ func (c *Consumer) run(ctx context.Context, deliver func(*Consumer, []Fetched)) 
 		c.apply(changes, active)
 		fetches := c.client.PollFetches(pollCtx)
 		cancel()
-		fetchBytes = c.limit.renew(fetchBytes)
+		fetchBytes = c.limit.release(fetches, fetchBytes)
 		c.client.UpdateFetchMaxBytes(fetchBytes, largestPartitionFetch)
 		if fetched := fetchedFor(active, fetches); len(fetched) > 0 {
 			deliver(c, fetched)

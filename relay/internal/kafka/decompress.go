@@ -5,6 +5,8 @@ import (
 	"sync/atomic"
 
 	"github.com/twmb/franz-go/pkg/kgo"
+
+	"example.com/kdelay/relay/internal/partition"
 )
 
 // decompressLimitBytes is what fetches may expand to, and one batch more.
@@ -15,7 +17,10 @@ var ErrExpanded = errors.New("the fetch has expanded to its limit")
 
 // DecompressLimit is a decompressor that stops once it has used its share of memory.
 // Kafka limits a fetch by its compressed size, which can be a thousandth of the real one.
-type DecompressLimit struct{ used atomic.Int64 }
+type DecompressLimit struct {
+	used atomic.Int64 // by records that have not been polled yet
+	left int64        // what the last poll left of that
+}
 
 var decompressor = kgo.DefaultDecompressor()
 
@@ -29,11 +34,21 @@ func (d *DecompressLimit) Decompress(src []byte, codec kgo.CompressionCodecType)
 	return expanded, err
 }
 
-// renew starts the count again, and returns a size for fetches that should
-// fit it. What does not fit is fetched twice, and could starve other partitions.
-func (d *DecompressLimit) renew(fetchBytes int32) int32 {
+// release gives back what a poll's records took, and returns a size for fetches that
+// should fit. What does not fit is fetched twice, and could starve other partitions.
+//
+// The client is already expanding the next fetches, so the count cannot simply start again.
+func (d *DecompressLimit) release(polled kgo.Fetches, fetchBytes int32) int32 {
 	const smallestFetch = 4 << 10
-	switch used := d.used.Swap(0); {
+	used, freed := d.used.Load(), int64(0)
+	if used > 0 {
+		polled.EachRecord(func(record *kgo.Record) { freed += int64(partition.SizeOf(record)) })
+	}
+	if freed == 0 && used == d.left {
+		freed = used // aborted records, which no poll will bring
+	}
+	d.left = d.used.Add(-min(freed, used))
+	switch {
 	case used >= decompressLimitBytes:
 		return max(fetchBytes/2, smallestFetch)
 	case used < decompressLimitBytes/3:
