@@ -1,7 +1,8 @@
 package header
 
 import (
-	"slices"
+	"encoding/binary"
+	"hash/crc32"
 	"strings"
 	"sync"
 	"time"
@@ -14,10 +15,6 @@ const (
 	maxCachedLines = 4096
 )
 
-// The longest wait for a line that ever fires is for 29 February 2104.
-var cronParser = cron.MustNewParser(cron.Minute | cron.Hour | cron.Dom | cron.Month | cron.Dow | cron.DowOrDom | cron.Descriptor).
-	WithMaxSearchYears(9)
-
 // cronLine is a parsed line. It never changes, so records share it.
 type cronLine struct {
 	text string
@@ -25,9 +22,24 @@ type cronLine struct {
 	// library never sees the zone: it would fire a doubled time twice.
 	wall *cron.SpecSchedule
 	zone *time.Location
+	// everyHour means that the line names no time of day.
+	everyHour bool
+	// keepsPace means that a time which the clocks show twice fires twice.
+	keepsPace   bool
+	fingerprint uint32
 }
 
-func parseCron(text string) (*cronLine, flaw) {
+var cronNicknames = map[string]string{
+	"@hourly":   "0 * * * *",
+	"@daily":    "0 0 * * *",
+	"@midnight": "0 0 * * *",
+	"@weekly":   "0 0 * * SUN",
+	"@monthly":  "0 0 1 * *",
+	"@yearly":   "0 0 1 JAN *",
+	"@annually": "0 0 1 JAN *",
+}
+
+func parseCron(rules Rules, text string) (*cronLine, flaw) {
 	line := &cronLine{text: text, zone: time.UTC}
 	fields := strings.FieldsFunc(text, func(r rune) bool { return r == ' ' || r == '\t' })
 	if prefix, name, ok := strings.Cut(fields[0], "="); ok && (prefix == "CRON_TZ" || prefix == "TZ") {
@@ -36,76 +48,50 @@ func parseCron(text string) (*cronLine, flaw) {
 		}
 		fields = fields[1:]
 	}
-	nickname := len(fields) == 1 && fields[0][0] == '@'
-	if !nickname && len(fields) != len(cronFieldFlaws) {
-		return nil, cronFields
+	if len(fields) == 1 && fields[0][0] == '@' {
+		nickname := fields[0]
+		if rules >= Rules2 {
+			nickname = lowerASCII(nickname)
+		}
+		if fields = strings.Fields(cronNicknames[nickname]); len(fields) == 0 {
+			return nil, cronNickname
+		}
 	}
-	switch line.wall = parseFields(fields); {
-	case line.wall == nil && nickname:
-		return nil, cronNickname
-	case line.wall == nil:
-		return nil, blameField(fields)
-	case line.wall.Next(time.UnixMilli(EarliestMs).UTC()).IsZero():
+	times, why := parseCronFields(rules, fields)
+	if why != none {
+		return nil, why
+	}
+	dates, hasDate := times.appendDates(nil)
+	if !hasDate || times.minute.values == 0 || times.hour.values == 0 {
 		return nil, cronNever
 	}
+	const allHours = 1<<24 - 1
+	line.wall = times.schedule()
+	line.everyHour = times.hour.values == allHours
+	line.keepsPace = line.everyHour || rules >= Rules2 && (times.minute.star || times.minute.stepped)
+
+	meaning := binary.BigEndian.AppendUint64(dates, times.minute.values)
+	meaning = binary.BigEndian.AppendUint64(meaning, times.hour.values)
+	line.fingerprint = max(crc32.ChecksumIEEE(append(meaning, zoneKey(line.zone)...)), 1)
 	return line, none
-}
-
-// parseFields returns nil for a bad line. It refuses what the library would
-// skip over, such as the empty item in "1,,2" or the end of "*-5".
-func parseFields(fields []string) *cron.SpecSchedule {
-	for _, field := range fields {
-		if strings.ContainsFunc(field, func(r rune) bool { return r <= ' ' || r > 'z' || r == '=' }) ||
-			strings.Contains(field, "*-") || strings.Contains(field, "?-") || slices.Contains(strings.Split(field, ","), "") {
-			return nil
-		}
-	}
-	schedule, err := cronParser.Parse(strings.Join(fields, " "))
-	wall, ok := schedule.(*cron.SpecSchedule)
-	if err != nil || !ok {
-		return nil
-	}
-	wall.Location = time.UTC
-	return wall
-}
-
-var cronFieldFlaws = [...]flaw{
-	"has a bad minute; use 0 to 59, with *, lists, ranges or steps under 60",
-	"has a bad hour; use 0 to 23, with *, lists, ranges or steps under 24",
-	"has a bad day of the month; use 1 to 31, with *, lists, ranges or steps",
-	"has a bad month; use 1 to 12 or JAN to DEC, with *, lists, ranges or steps",
-	"has a bad weekday; use 0 to 7 or SUN to SAT, with *, lists, ranges or steps",
-}
-
-// blameField tries each field of a bad line alone.
-func blameField(fields []string) flaw {
-	for i, field := range fields {
-		alone := []string{"*", "*", "*", "*", "*"}
-		if alone[i] = field; parseFields(alone) == nil {
-			return cronFieldFlaws[i]
-		}
-	}
-	return notRepeat
 }
 
 // next returns the line's first time after t.
 //
 // When the clocks change, a time that they skip fires as they jump, and one that
-// they show twice fires the first time. A line for every hour names no time of
-// day, and just keeps its pace.
+// they show twice fires the first time, or both times if the line keeps its pace.
+// A line for every hour loses no time of day to a jump, so it does not fire then.
 func (l *cronLine) next(t time.Time) time.Time {
-	const allHours = 1<<24 - 1
-	everyHour := l.wall.Hour&allHours == allHours
 	wall := t.UTC().Add(l.offset(t))
 	for {
 		if wall = l.wall.Next(wall); wall.IsZero() {
 			return wall
 		}
 		first, skipped := l.firstShowing(wall)
-		if !first.After(t) || skipped && everyHour {
+		if !first.After(t) || skipped && l.everyHour {
 			continue
 		}
-		if everyHour {
+		if l.keepsPace {
 			return l.secondShowingOr(t, first)
 		}
 		return first
@@ -148,19 +134,24 @@ func (l *cronLine) offset(t time.Time) time.Duration {
 // afresh when it is full.
 type cronCache struct {
 	mu    sync.RWMutex
-	lines map[string]*cronLine
+	lines map[cronKey]*cronLine
 }
 
-var cronLines = cronCache{lines: map[string]*cronLine{}}
+type cronKey struct {
+	rules Rules
+	text  string
+}
 
-func (c *cronCache) get(text []byte) (*cronLine, flaw) {
+var cronLines = cronCache{lines: map[cronKey]*cronLine{}}
+
+func (c *cronCache) get(rules Rules, text []byte) (*cronLine, flaw) {
 	c.mu.RLock()
-	line := c.lines[string(text)]
+	line := c.lines[cronKey{rules, string(text)}]
 	c.mu.RUnlock()
 	if line != nil {
 		return line, none
 	}
-	line, why := parseCron(string(text))
+	line, why := parseCron(rules, string(text))
 	if why != none {
 		return nil, why
 	}
@@ -169,6 +160,6 @@ func (c *cronCache) get(text []byte) (*cronLine, flaw) {
 	if len(c.lines) == maxCachedLines {
 		clear(c.lines)
 	}
-	c.lines[line.text] = line
+	c.lines[cronKey{rules, line.text}] = line
 	return line, none
 }

@@ -17,6 +17,9 @@ func (e Expiry) Deadline(dueMs int64) (ms int64, ok bool) {
 	return e.ms, e.timing == Absolute
 }
 
+// IsTime reports whether the expiry is a time, and not a delay after the due time.
+func (e Expiry) IsTime() bool { return e.timing == Absolute }
+
 // String returns the time or the delay, and "" for no expiry.
 func (e Expiry) String() string {
 	switch e.timing {

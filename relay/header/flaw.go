@@ -41,13 +41,16 @@ const (
 	notExpiry  flaw = "is neither a time nor a delay; write one like 2027-01-15T08:00:00Z or 10m"
 	zeroExpiry flaw = "could mean never or at once; leave the header out, or write a delay like 10m"
 
-	notRepeat     flaw = "is neither an interval nor a cron line; write one like 15m or 0 9 * * MON-FRI"
-	shortInterval flaw = "is under a second; use an interval of 1s or more"
-	cronTooLong   flaw = "is over 512 bytes; shorten its lists with ranges and steps"
-	cronFields    flaw = "does not have five fields; give the minute, hour, day, month and weekday, with no seconds or year"
-	cronNickname  flaw = "is not a known nickname; use @hourly, @daily, @weekly, @monthly, @yearly or five fields"
-	cronZone      flaw = "names an unknown time zone; use an IANA name, as in CRON_TZ=Europe/Paris"
-	cronNever     flaw = "never fires; choose a day that its months have"
+	notRepeat      flaw = "is neither an interval nor a cron line; write one like 15m or 0 9 * * MON-FRI"
+	shortInterval  flaw = "is under a second; use an interval of 1s or more"
+	cronTooLong    flaw = "is over 512 bytes; shorten its lists with ranges and steps"
+	cronFields     flaw = "does not have five fields; give the minute, hour, day, month and weekday"
+	cronDialect    flaw = "has more than five fields; drop the seconds and the year, and use names like MON, as Quartz and EventBridge number weekdays from 1 for Sunday, and here 1 is Monday"
+	cronNickname   flaw = "is not a known nickname; use @hourly, @daily, @weekly, @monthly, @yearly or five fields"
+	cronZone       flaw = "names an unknown time zone; use an IANA name, as in CRON_TZ=Europe/Paris"
+	cronNever      flaw = "never fires; choose a day that its months have"
+	cronLongStep   flaw = "has a step that is longer than its field; use an interval, like 90m or 45d"
+	cronRules1Step flaw = "has a step as long as its range or longer, which version 1 of the header rules refuses; list the values instead"
 )
 
 // in returns the whole sentence on the value of the named header, or nil.

@@ -8,11 +8,11 @@
 //		Headers: []kgo.RecordHeader{header.After(30 * time.Minute), header.ID("order-42")},
 //	}, nil)
 //
-// The relay calls [Read]. A new owner of a partition tells settled records from
+// The relay calls [ReadBy]. A new owner of a partition tells settled records from
 // pending ones by reading them again, so the outcome depends on the headers
 // alone: never on the clock, the host or its time-zone data. For the same
-// reason, to accept a new spelling or read an old one differently is to change
-// the checkpoint's format.
+// reason, to accept a new spelling or read an old one differently takes a new
+// version of the [Rules].
 package header
 
 import "time"
@@ -41,7 +41,15 @@ func ID(id string) Header { return textHeader(NameID, id) }
 
 // Cancel makes a record cancel the pending record with that id. It needs no
 // other header, key or value, and is not delivered.
+//
+// The ids "true" and "false" read as flags here and in [Move]. For those, send
+// [ID] with Cancel("true") or Move("true").
 func Cancel(id string) Header { return textHeader(NameCancel, id) }
+
+// Move makes a record give the pending record with that id a new due time, which
+// comes from [At] or [After]. It needs no key or value, and is not delivered. It
+// does nothing if no such record is pending.
+func Move(id string) Header { return textHeader(NameMove, id) }
 
 // ExpiresAt has a record dead-lettered if it is not delivered by t.
 func ExpiresAt(t time.Time) Header { return timeHeader(NameExpires, t) }

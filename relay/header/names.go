@@ -8,6 +8,7 @@ const (
 	NameTarget       = "delay-target"
 	NameID           = "delay-id"
 	NameCancel       = "delay-cancel"
+	NameMove         = "delay-move"
 	NameExpires      = "delay-expires"
 	NameRepeat       = "delay-repeat"
 )
@@ -37,9 +38,12 @@ const (
 	Private                // added by the relay, for itself
 )
 
+// RoleOf is [Rules.RoleOf] under [Rules1].
+func RoleOf(name string) Role { return Rules1.RoleOf(name) }
+
 // RoleOf returns the role of a header's name, ignoring case, '-' and '_'.
-func RoleOf(name string) Role {
-	switch fieldOf(name) {
+func (r Rules) RoleOf(name string) Role {
+	switch r.fieldOf(name) {
 	case fieldOwn:
 		return Own
 	case fieldTrip:
@@ -61,6 +65,7 @@ const (
 	fieldTarget
 	fieldID
 	fieldCancel
+	fieldMove
 	fieldExpires
 	fieldRepeat
 	fieldCopy
@@ -68,7 +73,7 @@ const (
 	fieldOwn
 )
 
-func fieldOf(name string) field {
+func (r Rules) fieldOf(name string) field {
 	// Nearly every record spells these the documented way.
 	switch name {
 	case NameDeliverAt:
@@ -104,6 +109,10 @@ func fieldOf(name string) field {
 		return fieldID
 	case "delaycancel":
 		return fieldCancel
+	case "delaymove":
+		if r >= Rules2 {
+			return fieldMove
+		}
 	case "delayexpires":
 		return fieldExpires
 	case "delayrepeat":

@@ -1,7 +1,6 @@
 package header
 
 import (
-	"bytes"
 	"errors"
 	"fmt"
 )
@@ -28,56 +27,69 @@ type Schedule struct {
 	AfterMs int64
 	// Target is empty for the delay topic's own. The relay judges the name.
 	Target string
-	// ID is nil if there is none. For a cancel, it is the id to cancel.
+	// ID is nil if there is none. For a cancel or a move, it is the id to act on.
 	// It aliases the header.
 	ID []byte
 	// Cancel comes with no other field than ID and Copy.
-	Cancel  bool
+	Cancel bool
+	// Move comes with ID and a time, and no other field than Copy.
+	Move    bool
 	Expires Expiry
 	Repeat  Repeat
 	// Copy aliases the value of [NameCopy]. It is nil only without that header.
 	Copy []byte
 }
 
-// values holds the last value of each header that Read needs, and nil only
+// values holds the last value of each header that ReadBy needs, and nil only
 // where the header is absent.
 type values [fieldCopy + 1][]byte
 
-// Read returns the schedule in a record's headers. To have no time is not an
-// error. An error is one sentence with the cause and the cure, which never
-// quotes an id; the schedule beside it is empty but for Copy.
+// Read is [ReadBy] under [Rules1].
 func Read[H ~struct {
 	Key   string
 	Value []byte
 }](headers []H) (Schedule, error) {
+	return ReadBy(Rules1, headers)
+}
+
+// ReadBy returns the schedule in a record's headers. To have no time is not an
+// error. An error is one sentence with the cause and the cure, which never
+// quotes an id; the schedule beside it is empty but for Copy.
+func ReadBy[H ~struct {
+	Key   string
+	Value []byte
+}](rules Rules, headers []H) (Schedule, error) {
 	var found values
 	for i := range headers {
 		h := Header(headers[i])
-		if f := fieldOf(h.Key); f <= fieldCopy {
+		switch f := rules.fieldOf(h.Key); {
+		case f > fieldCopy:
+		case h.Value != nil:
 			found[f] = h.Value
-			if h.Value == nil {
-				found[f] = []byte{}
-			}
+		case rules < Rules2 || f == fieldCopy:
+			found[f] = []byte{}
 		}
 	}
 	s := Schedule{Copy: found[fieldCopy]}
-	if err := s.read(&found); err != nil {
+	if err := s.read(rules, &found); err != nil {
 		return Schedule{Copy: found[fieldCopy]}, err
 	}
 	return s, nil
 }
 
-func (s *Schedule) read(found *values) error {
+func (s *Schedule) read(rules Rules, found *values) error {
 	if value := found[fieldID]; value != nil {
 		s.ID = unquote(value)
 		if err := checkID(NameID, s.ID); err != nil {
 			return err
 		}
 	}
-	// A cancel is often the original record with one more header. A fault in
-	// what it does not use must not let the original through.
-	if value := found[fieldCancel]; value != nil {
-		return s.readCancel(unquote(value))
+	if found[fieldCancel] != nil || found[fieldMove] != nil {
+		// A cancel or a move is often the original record with one more header. A
+		// fault in what it does not use must not leave the original as it was.
+		if err := s.readAction(rules, found); err != nil || s.Cancel || s.Move {
+			return err
+		}
 	}
 	if err := s.readTiming(found[fieldAt], found[fieldAfter], found[fieldLevel]); err != nil {
 		return err
@@ -94,7 +106,7 @@ func (s *Schedule) read(found *values) error {
 		}
 	}
 	if value := found[fieldRepeat]; value != nil {
-		if s.Repeat, why = readRepeat(value); why != none {
+		if s.Repeat, why = readRepeat(rules, value); why != none {
 			return why.in(NameRepeat, value)
 		}
 		if s.ID == nil {
@@ -102,22 +114,6 @@ func (s *Schedule) read(found *values) error {
 		}
 	}
 	return nil
-}
-
-func (s *Schedule) readCancel(value []byte) error {
-	s.Cancel = true
-	if s.ID == nil {
-		s.ID = value
-		return checkID(NameCancel, value)
-	}
-	if bytes.Equal(value, s.ID) {
-		return nil
-	}
-	if flag := clean(value); len(flag) == 0 || string(flag) == "1" || equalFold(flag, "true") {
-		return nil
-	}
-	return errors.New(NameCancel + " and " + NameID + " name different ids; to cancel, send " +
-		NameCancel + " alone with the id as its value, and to schedule, leave it out")
 }
 
 func checkID(name string, id []byte) error {

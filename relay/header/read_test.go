@@ -49,7 +49,9 @@ func checkError(t *testing.T, err error, words ...string) {
 	}
 }
 
-func TestGoodHeaders(t *testing.T) {
+func TestGoodHeaders(t *testing.T) { underAllRules(t, testGoodHeaders) }
+
+func testGoodHeaders(t *testing.T, rules Rules) {
 	id := []byte("order-42")
 	cancel := Schedule{Cancel: true, ID: id}
 	longest := strings.Repeat("x", MaxIDBytes)
@@ -76,32 +78,31 @@ func TestGoodHeaders(t *testing.T) {
 		"a cancel beside its id":  {headers(NameID, `"order-42"`, NameCancel, "order-42"), cancel},
 		"True beside an id":       {headers(NameID, "order-42", NameCancel, "True"), cancel},
 		"1 beside an id":          {headers(NameID, "order-42", NameCancel, "1"), cancel},
-		"null beside an id":       {[]Header{ID("order-42"), {Key: NameCancel}}, cancel},
 		"a cancel among mistakes": {headers(NameDeliverAt, "soon", NameLevel, "3", NameTarget, "", NameRepeat, "x", NameExpires, "y", NameCancel, "order-42"), cancel},
 	} {
 		t.Run(name, func(t *testing.T) {
-			got, err := Read(c.headers)
+			got, err := ReadBy(rules, c.headers)
 			checkSchedule(t, got, err, c.want)
 		})
 	}
 }
 
-func TestBadHeaders(t *testing.T) {
+func TestBadHeaders(t *testing.T) { underAllRules(t, testBadHeaders) }
+
+func testBadHeaders(t *testing.T, rules Rules) {
 	tooLongID := strings.Repeat("secret", 86)[:MaxIDBytes+1]
 	for cause, list := range map[string][]Header{
 		"deliver-at and deliver-after":  headers(NameDeliverAt, "1800000000", NameDeliverAfter, "1s"),
 		"deliver-at and delay-level":    headers(NameDeliverAt, "1800000000", NameLevel, "0"),
 		"deliver-after and delay-level": headers(NameLevel, "1", NameDeliverAfter, "1s"),
-		`deliver-at "" is not a time`:   {{Key: NameDeliverAt}},
 		"too long":                      headers(NameDeliverAt, strings.Repeat("\n", 1<<20)),
 		`"\x1b[2Jsoon\u202e"`:           headers(NameDeliverAfter, "\x1b[2Jsoon\u202e"),
 		"delay-target is empty":         headers(NameTarget, " "),
 		"delay-id is empty":             headers(NameID, `""`),
 		"delay-id has 513 bytes":        headers(NameID, tooLongID),
-		"delay-cancel is empty":         {{Key: NameCancel}},
+		"delay-cancel is empty":         headers(NameCancel, ""),
 		"delay-cancel has 513 bytes":    headers(NameCancel, tooLongID),
 		"name different ids":            headers(NameID, "secret-1", NameCancel, "secret-2"),
-		"to schedule, leave it out":     headers(NameID, "secret", NameCancel, "false"),
 		"never be cancelled":            headers(NameRepeat, "1h"),
 		"never or at once":              headers(NameExpires, "0"),
 		"no unit":                       headers(NameExpires, "600", NameID, "secret"),
@@ -110,7 +111,7 @@ func TestBadHeaders(t *testing.T) {
 		"neither a time nor a delay":    headers(NameExpires, "never"),
 	} {
 		t.Run(cause, func(t *testing.T) {
-			got, err := Read(append(list, textHeader(NameCopy, "mark")))
+			got, err := ReadBy(rules, append(list, textHeader(NameCopy, "mark")))
 			checkError(t, err, cause)
 			checkSchedule(t, got, nil, Schedule{Copy: []byte("mark")})
 			if err != nil && strings.Contains(err.Error(), "secret") {
@@ -120,7 +121,9 @@ func TestBadHeaders(t *testing.T) {
 	}
 }
 
-func TestDeadline(t *testing.T) {
+func TestDeadline(t *testing.T) { underAllRules(t, testDeadline) }
+
+func testDeadline(t *testing.T, rules Rules) {
 	const due = 1_800_000_000_000
 	for _, c := range []struct {
 		header Header
@@ -132,15 +135,17 @@ func TestDeadline(t *testing.T) {
 		{ExpiresAfter(0), due, "0s"},
 		{ExpiresAt(time.UnixMilli(due - 5)), due - 5, "2027-01-15T07:59:59.995Z"},
 	} {
-		s, err := Read([]Header{c.header})
+		s, err := ReadBy(rules, []Header{c.header})
 		ms, ok := s.Expires.Deadline(due)
-		if err != nil || ms != c.ms || ok != (c.ms != 0) || s.Expires.String() != c.text {
+		if err != nil || ms != c.ms || ok != (c.ms != 0) || s.Expires.String() != c.text || s.Expires.IsTime() != strings.HasSuffix(c.text, "Z") {
 			t.Errorf("%s: got %d, %t, %q, %v; want %d, %q", c.header.Value, ms, ok, s.Expires, err, c.ms, c.text)
 		}
 	}
 }
 
-func TestRoleOf(t *testing.T) {
+func TestRoleOf(t *testing.T) { underAllRules(t, testRoleOf) }
+
+func testRoleOf(t *testing.T, rules Rules) {
 	for role, names := range map[Role][]string{
 		Own:        {"", "-", "delay", "deliver", "delay-ids", "x-delay-id", "delay.id", "delay-error-details", "\u212adelay-copy"},
 		Scheduling: {NameDeliverAt, NameDeliverAfter, NameLevel, NameTarget, NameID, NameCancel, NameExpires, NameRepeat},
@@ -149,7 +154,7 @@ func TestRoleOf(t *testing.T) {
 	} {
 		for _, name := range names {
 			for _, spelt := range []string{name, strings.ToUpper(name), strings.ReplaceAll(name, "-", ""), "__" + strings.ReplaceAll(name, "-", "_")} {
-				if got := RoleOf(spelt); got != role {
+				if got := rules.RoleOf(spelt); got != role {
 					t.Errorf("RoleOf(%q) = %d, want %d", spelt, got, role)
 				}
 			}
@@ -161,15 +166,16 @@ func FuzzRead(f *testing.F) {
 	for _, row := range loadSpellings(f) {
 		f.Add(row.name, []byte(row.value))
 	}
-	for _, line := range []string{"90s", "@daily", "*/5 9-17 1,15 JAN-JUN MON", "CRON_TZ=Europe/Paris 30 2 * * *"} {
+	for _, line := range []string{"90s", "@daily", "*/5 9-17 1,15 JAN-JUN MON", "0 9 L * FRI#L,TUE#1", "CRON_TZ=Europe/Paris 30 2 * * *"} {
 		f.Add(NameRepeat, []byte(line))
 	}
 	f.Add(NameExpires, []byte("10m"))
 	f.Add(NameCancel, []byte("true"))
+	f.Add(NameMove, []byte("a"))
 	f.Fuzz(func(t *testing.T, name string, value []byte) {
 		before := string(value)
 		list := []Header{ID("a"), {Key: name, Value: value}}
-		s, err := Read(list)
+		s, err := ReadBy(LatestRules, list)
 		if string(value) != before {
 			t.Fatal("Read changed a value")
 		}
@@ -177,7 +183,7 @@ func FuzzRead(f *testing.F) {
 			checkError(t, err)
 			return
 		}
-		again, err := Read(list)
+		again, err := ReadBy(LatestRules, list)
 		checkSchedule(t, again, err, s)
 		if s.Timing == Absolute && (s.AtMs < EarliestMs || s.AtMs > LatestMs) || max(s.AfterMs, -s.AfterMs) > MaxDelay.Milliseconds() {
 			t.Errorf("out of range: %+v", s)

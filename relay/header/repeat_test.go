@@ -12,16 +12,18 @@ import (
 	"pgregory.net/rapid"
 )
 
-func mustRepeat(t rapid.TB, value string) Repeat {
+func mustRepeat(t rapid.TB, rules Rules, value string) Repeat {
 	t.Helper()
-	s, err := Read(headers(NameID, "a", NameRepeat, value))
+	s, err := ReadBy(rules, headers(NameID, "a", NameRepeat, value))
 	if err != nil {
 		t.Fatal(err)
 	}
 	return s.Repeat
 }
 
-func TestRepeatTimes(t *testing.T) {
+func TestRepeatTimes(t *testing.T) { underAllRules(t, testRepeatTimes) }
+
+func testRepeatTimes(t *testing.T, rules Rules) {
 	// Each case gives a start, then the times that follow it.
 	for _, c := range []struct{ why, value, times string }{
 		{"an interval", "90s", "2027-01-15T08:00:00.007Z 2027-01-15T08:01:30.007Z 2027-01-15T08:03:00.007Z"},
@@ -44,23 +46,55 @@ func TestRepeatTimes(t *testing.T) {
 		{"half an hour back", "CRON_TZ=Australia/Lord_Howe 1,30 * * * *", "2024-04-07T01:30+11:00 2024-04-07T01:30+10:30 2024-04-07T02:01+10:30"},
 		{"hourly in autumn", "CRON_TZ=Europe/Paris 30 * * * *", "2027-10-31T02:30+02:00 2027-10-31T02:30+01:00 2027-10-31T03:30+01:00"},
 	} {
-		t.Run(c.why, func(t *testing.T) {
-			repeat, previous := mustRepeat(t, c.value), int64(0)
-			for i, text := range strings.Fields(c.times) {
-				want, err := ParseTime(text)
-				if err != nil {
-					t.Fatal(err)
-				}
-				if got, ok := repeat.Next(previous, previous); i > 0 && (!ok || got != want) {
-					t.Fatalf("got %s, %t; want %s", AppendTime(nil, got), ok, text)
-				}
-				previous = want
-			}
-		})
+		t.Run(c.why, func(t *testing.T) { checkTimes(t, mustRepeat(t, rules, c.value), c.times) })
 	}
 }
 
-func TestNextAfterBothTimes(t *testing.T) {
+// checkTimes takes a start, then the times that must follow it.
+func checkTimes(t *testing.T, repeat Repeat, times string) {
+	t.Helper()
+	var previous int64
+	for i, text := range strings.Fields(times) {
+		want, err := ParseTime(text)
+		if err != nil {
+			t.Fatal(err)
+		}
+		if got, ok := repeat.Next(previous, previous); i > 0 && (!ok || got != want) {
+			t.Fatalf("got %s, %t; want %s", AppendTime(nil, got), ok, text)
+		}
+		previous = want
+	}
+}
+
+func TestLast(t *testing.T) {
+	const start, minute, century = 1_800_000_000_000, 60_000, 36525 * 24 * 3_600_000
+	for _, value := range []string{"1m", "* * * * *", "CRON_TZ=Europe/Paris * * * * *"} {
+		for _, c := range []struct{ previous, now, want int64 }{
+			{start, start - minute, 0},
+			{start, start, 0},
+			{start, start + minute - 1, 0},
+			{start, start + minute, start + minute},
+			{start, start + 3*minute - 1, start + 2*minute},
+			{start, start + century + 7, start + century},
+			{start, 1<<63 - 1, LatestMs - 39_000},
+			{LatestMs - 39_000, 1<<63 - 1, 0},
+		} {
+			if got, ok := mustRepeat(t, LatestRules, value).Last(c.previous, c.now); got != c.want || ok != (c.want != 0) {
+				t.Errorf("%q: Last(%d, %d) = %d, %t; want %d", value, c.previous, c.now, got, ok, c.want)
+			}
+		}
+	}
+	if got, _ := mustRepeat(t, LatestRules, "10s").Last(start+7, start+21_000); got != start+20_007 {
+		t.Errorf("an interval left its grid, at %d", got)
+	}
+	if got, ok := (Repeat{}).Last(start, start+century); ok {
+		t.Errorf("no repeat has an occurrence at %d", got)
+	}
+}
+
+func TestNextAfterBothTimes(t *testing.T) { underAllRules(t, testNextAfterBothTimes) }
+
+func testNextAfterBothTimes(t *testing.T, rules Rules) {
 	const start, minute = 1_800_000_000_000, 60_000
 	for _, value := range []string{"1m", "* * * * *"} {
 		for _, c := range []struct{ previous, now, want int64 }{
@@ -72,7 +106,7 @@ func TestNextAfterBothTimes(t *testing.T) {
 			{LatestMs - 39_000, 0, 0},
 			{start, 1<<63 - 1, 0},
 		} {
-			if got, ok := mustRepeat(t, value).Next(c.previous, c.now); got != c.want || ok != (c.want != 0) {
+			if got, ok := mustRepeat(t, rules, value).Next(c.previous, c.now); got != c.want || ok != (c.want != 0) {
 				t.Errorf("%q: Next(%d, %d) = %d, %t; want %d", value, c.previous, c.now, got, ok, c.want)
 			}
 		}
@@ -81,6 +115,10 @@ func TestNextAfterBothTimes(t *testing.T) {
 
 // The model watches the zone's clocks minute by minute through a change.
 func TestCronAgreesWithWatchingTheClock(t *testing.T) {
+	underAllRules(t, testCronAgreesWithWatchingTheClock)
+}
+
+func testCronAgreesWithWatchingTheClock(t *testing.T, rules Rules) {
 	zones := []string{"Europe/Paris", "America/New_York", "America/Havana", "America/Santiago", "Australia/Lord_Howe", "Antarctica/Troll", "Pacific/Chatham"}
 	rapid.Check(t, func(t *rapid.T) {
 		name := rapid.SampledFrom(zones).Draw(t, "zone")
@@ -92,7 +130,7 @@ func TestCronAgreesWithWatchingTheClock(t *testing.T) {
 			}
 			return strings.ReplaceAll(strings.Trim(fmt.Sprint(numbers), "[]"), " ", ",")
 		}
-		repeat := mustRepeat(t, fmt.Sprintf("CRON_TZ=%s %s %s * * *", name, list(minutes), list(hours)))
+		repeat := mustRepeat(t, rules, fmt.Sprintf("CRON_TZ=%s %s %s * * *", name, list(minutes), list(hours)))
 		matches := func(wall time.Time) bool {
 			return slices.Contains(minutes, wall.Minute()) && (len(hours) == 0 || slices.Contains(hours, wall.Hour()))
 		}
@@ -128,7 +166,9 @@ func TestCronAgreesWithWatchingTheClock(t *testing.T) {
 	})
 }
 
-func TestBadRepeats(t *testing.T) {
+func TestBadRepeats(t *testing.T) { underAllRules(t, testBadRepeats) }
+
+func testBadRepeats(t *testing.T, rules Rules) {
 	for value, cause := range map[string]string{
 		"":                                      "neither an interval nor a cron line",
 		"daily":                                 "neither an interval nor a cron line",
@@ -149,9 +189,7 @@ func TestBadRepeats(t *testing.T) {
 		"H * * * *":                             "bad minute",
 		"CRON_TZ=UTC TZ=Local * * * *":          "bad minute",
 		"0 24 * * *":                            "bad hour",
-		"0 0 L * *":                             "bad day",
 		"0 0 1 13 *":                            "bad month",
-		"0 0 * * FRI#3":                         "bad weekday",
 		"0 0 30 2 *":                            "never fires",
 		"0 0 31 4,6 *":                          "never fires",
 		"CRON_TZ=Local 0 9 * * *":               "unknown time zone",
@@ -159,7 +197,7 @@ func TestBadRepeats(t *testing.T) {
 		"CRON_TZ= 0 9 * * *":                    "unknown time zone",
 		strings.Repeat("1,", 300) + "1 * * * *": "over 512 bytes",
 	} {
-		_, err := Read(headers(NameID, "a", NameRepeat, value))
+		_, err := ReadBy(rules, headers(NameID, "a", NameRepeat, value))
 		checkError(t, err, NameRepeat, cause)
 	}
 }
@@ -168,7 +206,7 @@ func TestZoneListIsFrozenAndLoads(t *testing.T) {
 	names := strings.Fields(zoneNames)
 	const frozen = "0973d68fe9e43ba0f0e65210d52bd683d95956ace7eb7458d3a129a629750b71"
 	if sum := fmt.Sprintf("%x", sha256.Sum256([]byte(strings.Join(names, " ")))); sum != frozen {
-		t.Errorf("the zone list's sum is %s; a changed list needs a new checkpoint format", sum)
+		t.Errorf("the zone list's sum is %s; a changed list needs a new version of the rules", sum)
 	}
 	for _, name := range names {
 		if zone := loadZone(name); zone == nil || zone.String() != name {
@@ -178,13 +216,13 @@ func TestZoneListIsFrozenAndLoads(t *testing.T) {
 }
 
 func TestCronCacheIsBounded(t *testing.T) {
-	cache := cronCache{lines: map[string]*cronLine{}}
+	cache := cronCache{lines: map[cronKey]*cronLine{}}
 	var group sync.WaitGroup
 	for weekday := range 4 {
 		group.Go(func() {
 			for minute := range 24 * 60 {
 				text := fmt.Sprintf("%d %d * * %d", minute%60, minute/60, weekday)
-				if line, why := cache.get([]byte(text)); why != none || line.text != text {
+				if line, why := cache.get(LatestRules, []byte(text)); why != none || line.text != text {
 					t.Errorf("%q gave %v, %q", text, line, why)
 				}
 			}

@@ -46,6 +46,14 @@ func lower(c byte) byte {
 	return c
 }
 
+func lowerASCII(text string) string {
+	folded := []byte(text)
+	for i, c := range folded {
+		folded[i] = lower(c)
+	}
+	return string(folded)
+}
+
 // equalFold reports whether text is the lower-case word, in any case.
 func equalFold(text []byte, word string) bool {
 	if len(text) != len(word) {

@@ -18,25 +18,27 @@ var zoneNames string
 var zoneLoaders = sync.OnceValue(func() map[string]func() (*time.Location, error) {
 	loaders := map[string]func() (*time.Location, error){}
 	for name := range strings.FieldsSeq(zoneNames) {
-		loaders[foldZone(name)] = sync.OnceValues(func() (*time.Location, error) { return time.LoadLocation(name) })
+		loaders[lowerASCII(name)] = sync.OnceValues(func() (*time.Location, error) { return time.LoadLocation(name) })
 	}
 	return loaders
 })
 
-func foldZone(name string) string {
-	folded := []byte(name)
-	for i, c := range folded {
-		folded[i] = lower(c)
-	}
-	return string(folded)
-}
-
 // loadZone returns nil unless name is listed, in any case and perhaps in quotes.
 func loadZone(name string) *time.Location {
-	load := zoneLoaders()[foldZone(strings.Trim(name, `"'`))]
+	load := zoneLoaders()[lowerASCII(strings.Trim(name, `"'`))]
 	if load == nil {
 		return nil
 	}
 	zone, _ := load() // a test loads every name
 	return zone
+}
+
+// zoneKey returns a zone's name, or "UTC" for all that are always UTC. Hosts'
+// data can disagree on which other names are one zone.
+func zoneKey(zone *time.Location) string {
+	switch strings.TrimPrefix(zone.String(), "Etc/") {
+	case "UTC", "UCT", "Universal", "Zulu", "GMT", "GMT0", "GMT+0", "GMT-0", "Greenwich":
+		return "UTC"
+	}
+	return zone.String()
 }
