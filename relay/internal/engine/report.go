@@ -22,6 +22,7 @@ func (e *Engine) Status(now Time) *Status {
 		Committed: s.committed, Aborted: s.aborted, Unknown: s.unknown, Throttled: s.throttled - max(0, s.throttledUntil-now.Uptime),
 	}
 	status.Ready = status.Waiting == ""
+	status.StandbysDropped = e.member.shedding.maxStandbys != nil
 	for _, name := range slices.Sorted(maps.Keys(e.counters)) {
 		status.Topics = append(status.Topics, e.topicStatus(name))
 	}

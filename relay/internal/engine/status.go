@@ -21,6 +21,9 @@ type Status struct {
 	StoreBytes    int64 // on disk
 	DiskFreeBytes int64
 	StoreRebuilds int64 // times a damaged store was thrown away
+	// StandbysDropped means that the disk has no room for some standbys. That is
+	// among Problems too, as the one of kind disk that holds no record up.
+	StandbysDropped bool
 
 	Committed, Aborted, Unknown int64         // transactions, by outcome
 	Throttled                   time.Duration // by quotas, in all
