@@ -24,7 +24,7 @@ func (s *Schedule) readAction(rules Rules, found *values) (err error) {
 	case s.Cancel && s.Move:
 		return errors.New(NameCancel + " and " + NameMove + " contradict each other; keep one of them")
 	case s.Cancel:
-		if rules >= Rules2 && s.ID == nil && string(clean(cancel)) == "0" && found.schedules() {
+		if rules >= Rules2 && s.ID == nil && found.schedules() && string(clean(cancel)) == "0" {
 			// Read as a cancel, an outbox row with a numeric flag would vanish.
 			return errors.New(NameCancel + " is 0 on a record with a schedule, and could be a flag or an id; to schedule, write false or leave it out, and to cancel, send it alone")
 		}

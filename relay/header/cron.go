@@ -134,19 +134,15 @@ func (l *cronLine) offset(t time.Time) time.Duration {
 // afresh when it is full.
 type cronCache struct {
 	mu    sync.RWMutex
-	lines map[cronKey]*cronLine
+	lines map[string]*cronLine
 }
 
-type cronKey struct {
-	rules Rules
-	text  string
-}
-
-var cronLines = cronCache{lines: map[cronKey]*cronLine{}}
+// cronLines has a cache for each version, as they can read one text differently.
+var cronLines [LatestRules + 1]cronCache
 
 func (c *cronCache) get(rules Rules, text []byte) (*cronLine, flaw) {
 	c.mu.RLock()
-	line := c.lines[cronKey{rules, string(text)}]
+	line := c.lines[string(text)]
 	c.mu.RUnlock()
 	if line != nil {
 		return line, none
@@ -157,9 +153,9 @@ func (c *cronCache) get(rules Rules, text []byte) (*cronLine, flaw) {
 	}
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	if len(c.lines) == maxCachedLines {
-		clear(c.lines)
+	if c.lines == nil || len(c.lines) == maxCachedLines {
+		c.lines = map[string]*cronLine{}
 	}
-	c.lines[cronKey{rules, line.text}] = line
+	c.lines[line.text] = line
 	return line, none
 }

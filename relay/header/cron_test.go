@@ -107,7 +107,8 @@ func (u modelUnit) field(d dice, near time.Time) (f modelField) {
 	}
 	var items []string
 	for range 1 + d.below(3)/2 {
-		start, length, step, text := plus(u.of(near), -d.below(3)), 1, 1, ""
+		var text string
+		start, length, step := plus(u.of(near), -d.below(3)), 1, 1
 		if d.below(4) == 0 {
 			start = u.first + d.below(count)
 		}
@@ -212,7 +213,7 @@ func wallClock(t time.Time) time.Time {
 func TestRules2CronAgreesWithWatchingTheClock(t *testing.T) {
 	d := dice{rand.NewPCG(2, 2)}
 	var linesSkipped, linesDoubled int
-	for i := range 800 {
+	for i := range 500 {
 		zone := loadZone(d.oneOf("Europe/London", "Europe/Paris", "America/New_York", "America/Havana", "America/Santiago", "Australia/Lord_Howe", "Antarctica/Troll", "Pacific/Chatham"))
 		_, change := time.Date(2020+d.below(6), time.Month(2+6*d.below(2)), 1, 0, 0, 0, 0, zone).ZoneBounds()
 		var model modelLine

@@ -99,7 +99,7 @@ func readRepeat(rules Rules, value []byte) (Repeat, flaw) {
 	case why == none:
 		return Repeat{intervalMs: ms}, none
 	case !every && (bytes.ContainsAny(text, "*?@=") || bytes.Count(text, []byte{' '})+bytes.Count(text, []byte{'\t'}) >= 4):
-		line, why := cronLines.get(rules, text)
+		line, why := cronLines[min(rules, LatestRules)].get(rules, text)
 		return Repeat{cron: line}, why
 	case why == notDelay:
 		return Repeat{}, notRepeat

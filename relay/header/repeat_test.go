@@ -216,7 +216,7 @@ func TestZoneListIsFrozenAndLoads(t *testing.T) {
 }
 
 func TestCronCacheIsBounded(t *testing.T) {
-	cache := cronCache{lines: map[cronKey]*cronLine{}}
+	var cache cronCache
 	var group sync.WaitGroup
 	for weekday := range 4 {
 		group.Go(func() {
