@@ -43,7 +43,7 @@ func TestSIGHUPIsLoggedAndIgnored(t *testing.T) {
 func TestASecondPrefixIsAnError(t *testing.T) {
 	w := newWorld(t)
 	for _, command := range []string{"run --http off", "check", "status"} {
-		w.expectCommand(command, []string{"--prefix", w.prefix, "--prefix=later-"}, 1, "--prefix is given twice", "one relay serves one prefix")
+		w.expectCommand(command, []string{"--prefix", w.prefix, "--prefix=later-"}, 1, "--prefix is given twice", "--route")
 	}
 }
 

@@ -135,13 +135,20 @@ func TestATopicThatMerelyHasThePrefixIsLeftAlone(t *testing.T) {
 	}
 }
 
-func TestADelayTopicWhoseNameGivesAClosedTargetDeliversNothing(t *testing.T) {
+func TestADelayTopicWhoseNameGivesAClosedTargetIsRefused(t *testing.T) {
 	w := newWorld(t)
 	loop := w.prefix + w.deadLetters
 	w.createTopic(loop, 1)
 	w.produce(record(loop, "v", dueIn(0)))
 
-	w.startRelay()
+	healthy := w.route("healthy", 1)
 
-	w.expectReason(w.watch(w.deadLetters).expect("v")[0], "target-denied", "dead-letter topic")
+	relay := w.startRelay()
+
+	w.awaitProblem(relay, "topic")
+	w.awaitLog(relay, loop+" cannot be a delay topic", "is the dead-letter topic")
+	w.expectCommand("check", nil, 1, "FAIL", loop+" cannot be a delay topic")
+	w.produce(record(healthy.delay, "no time"))
+	w.watch(w.deadLetters).expect("no time")
+	w.awaitSetting(loop, "message.timestamp.type", "CreateTime")
 }

@@ -159,6 +159,9 @@ func (w *world) flags(extra ...string) (flags []string) {
 	for _, own := range [][]string{
 		{"--prefix", w.prefix}, {"--group", w.group}, {"--dead-letter-topic", w.deadLetters}, {"--brokers", strings.Join(w.addrs, ",")},
 	} {
+		if own[0] == "--prefix" && slices.Contains(extra, "--route") {
+			continue
+		}
 		if !slices.ContainsFunc(extra, func(arg string) bool { return arg == own[0] || strings.HasPrefix(arg, own[0]+"=") }) {
 			flags = append(flags, own...)
 		}

@@ -5,12 +5,13 @@ import (
 	"fmt"
 	"log/slog"
 	"math"
-	"path"
 	"slices"
 	"strings"
 	"time"
 
 	"github.com/twmb/franz-go/pkg/kgo"
+
+	"example.com/kdelay/relay/internal/catalog"
 )
 
 // Guarantee says how often a consumer can see a record.
@@ -42,6 +43,16 @@ const (
 	PartitionFNV1a   Partitioner = "fnv1a"
 )
 
+// Route makes the topics that match its Source delay topics, and gives their Target.
+// Both are names with placeholders, such as prod.{team}.delay.{name}.
+type Route = catalog.Route
+
+// ParseRoute reads SOURCE=TARGET. [Config.Validate] checks the two.
+func ParseRoute(text string) (Route, error) { return catalog.ParseRoute(text) }
+
+// PrefixRoute returns the route from each topic with a prefix to the rest of its name.
+func PrefixRoute(prefix string) (Route, error) { return catalog.PrefixRoute(prefix) }
+
 // Config is a relay's settings. Start from [DefaultConfig].
 type Config struct {
 	// Client says how to reach Kafka: seed brokers, TLS, SASL and hooks. The
@@ -57,14 +68,16 @@ type Config struct {
 	// DataDir holds the wheel, which is a cache, and the relay's identity.
 	// Two relays must never share it, or a copy of it.
 	DataDir string
-	// Prefix makes a topic a delay topic. The rest of its name is its target.
-	Prefix string
-	// DeadLetterTopic takes the records that cannot be delivered.
+	// Routes say which topics are delay topics, and their targets. The first match counts.
+	Routes []Route
+	// DeadLetterTopic takes the records that cannot be delivered. With placeholders
+	// of the routes, it names a topic for each of their values.
 	DeadLetterTopic string
 	// AllowTargets holds the globs that a delay-target header may match. It is
 	// empty by default, so that writing to one delay topic does not open every
 	// topic that the relay can write. With any, a record whose target is down
-	// steps aside for others, and so can be overtaken.
+	// steps aside for others, and so can be overtaken. A glob with placeholders
+	// holds for the routes that have them, with each delay topic's own values.
 	AllowTargets []string
 	// RetryFor is how long a record waits for a missing or forbidden target
 	// before it is dead-lettered.
@@ -94,6 +107,9 @@ type Config struct {
 	// Version is the release, which the group's other members and `kdelay status` see.
 	Version string
 
+	// CommitInterval is the least time between the starts of transactions under a
+	// trickle. A longer one makes fewer requests, and records later by up to as much.
+	CommitInterval time.Duration
 	// SessionTimeout is how long a dead relay holds up its partitions. With a
 	// short one, a GC pause can look like a crash.
 	SessionTimeout time.Duration
@@ -111,7 +127,7 @@ func DefaultConfig() Config {
 		Logger:             slog.Default(),
 		Group:              "kdelay",
 		DataDir:            "kdelay-data",
-		Prefix:             "delay-",
+		Routes:             []Route{{Source: "delay-{name}", Target: "{name}"}},
 		DeadLetterTopic:    "kdelay-dead-letters",
 		RetryFor:           time.Hour,
 		Partitioner:        PartitionAuto,
@@ -119,6 +135,7 @@ func DefaultConfig() Config {
 		Guarantee:          ExactlyOnce,
 		Compression:        CompressionAuto,
 		Standbys:           1,
+		CommitInterval:     4 * time.Millisecond,
 		SessionTimeout:     6 * time.Second,
 		TransactionTimeout: 10 * time.Second,
 		DiscoveryInterval:  3 * time.Second,
@@ -133,16 +150,12 @@ func (c *Config) Validate() error {
 		return errors.New("--group is empty; name a consumer group")
 	case c.DataDir == "":
 		return errors.New("--data-dir is empty; name a directory")
-	case !legalTopicName(c.Prefix) || strings.HasPrefix(c.Prefix, "__"):
-		return fmt.Errorf("--prefix %q cannot start a delay topic's name; use letters, digits, '.', '_' and '-', as in delay-", c.Prefix)
-	case !legalTopicName(c.DeadLetterTopic):
-		return fmt.Errorf("--dead-letter-topic %q is not a topic name; use up to 249 letters, digits, '.', '_' and '-'", c.DeadLetterTopic)
-	case strings.HasPrefix(c.DeadLetterTopic, c.Prefix):
-		return fmt.Errorf("--dead-letter-topic %q would be a delay topic itself; choose a name without the prefix %q", c.DeadLetterTopic, c.Prefix)
 	case c.RetryFor < 0:
 		return errors.New("--retry-for is negative; use 0s to dead-letter at once")
 	case c.Standbys < 0:
 		return errors.New("--standbys is negative; use 0 for none")
+	case c.CommitInterval < 0:
+		return errors.New("--commit-interval is negative; use 0s to start each transaction at once")
 	case c.SessionTimeout < time.Second:
 		return errors.New("--session-timeout is under 1s; brokers usually want 6s or more")
 	case c.TransactionTimeout < time.Second:
@@ -151,6 +164,7 @@ func (c *Config) Validate() error {
 		return errors.New("the discovery interval is under 10ms")
 	}
 	for _, err := range []error{
+		c.TopicRules().Validate(),
 		oneOf("--partitioner", c.Partitioner, PartitionAuto, PartitionMurmur2, PartitionCRC32, PartitionFNV1a),
 		oneOf("--timestamps", c.Timestamps, BrokerTimestamps, ProducerTimestamps),
 		oneOf("--guarantee", c.Guarantee, ExactlyOnce, AtLeastOnce),
@@ -158,11 +172,6 @@ func (c *Config) Validate() error {
 	} {
 		if err != nil {
 			return err
-		}
-	}
-	for _, glob := range c.AllowTargets {
-		if _, err := path.Match(glob, ""); err != nil || glob == "" {
-			return fmt.Errorf("--allow-target %q is not a glob; write one like 'orders-*'", glob)
 		}
 	}
 	for topic, delay := range c.DefaultDelays {
@@ -185,11 +194,15 @@ func (c *Config) Validate() error {
 }
 
 func (c *Config) checkDelayTopic(flag, topic string) error {
-	switch {
-	case !legalTopicName(topic):
+	if !catalog.LegalTopicName(topic) {
 		return fmt.Errorf("%s names %q, which is not a topic name", flag, topic)
-	case !strings.HasPrefix(topic, c.Prefix):
-		return fmt.Errorf("%s takes the delay topic's full name; write %s%s for %s", flag, c.Prefix, topic, topic)
+	}
+	rules := c.TopicRules()
+	switch meant, err := rules.Resolve(topic, func() ([]string, error) { return nil, nil }); {
+	case err != nil:
+		return fmt.Errorf("%s names %s, which matches no route; give the full name of a topic that %s", flag, topic, rules.Naming())
+	case meant != topic:
+		return fmt.Errorf("%s takes the delay topic's full name; write %s for %s", flag, meant, topic)
 	}
 	return nil
 }
@@ -203,35 +216,4 @@ func oneOf[T ~string](flag string, value T, choices ...T) error {
 		names[i] = string(choice)
 	}
 	return fmt.Errorf("%s cannot be %q; choose from %s", flag, value, strings.Join(names, ", "))
-}
-
-// CheckTarget returns nil if records of delayTopic may go to target, and
-// otherwise a sentence with the cause and the cure.
-func (c *Config) CheckTarget(delayTopic, target string) error {
-	switch {
-	case !legalTopicName(target):
-		return errors.New("the target is not a topic name; use up to 249 letters, digits, '.', '_' and '-'")
-	case strings.HasPrefix(target, "__"):
-		return fmt.Errorf("the target %s is one of Kafka's own topics; choose another", target)
-	case strings.HasPrefix(target, c.Prefix):
-		return fmt.Errorf("the target %s is a delay topic; choose a target without the prefix %s", target, c.Prefix)
-	case target == c.DeadLetterTopic:
-		return fmt.Errorf("the target %s is the dead-letter topic; choose another", target)
-	case target == strings.TrimPrefix(delayTopic, c.Prefix):
-		return nil
-	}
-	for _, glob := range c.AllowTargets {
-		if matched, _ := path.Match(glob, target); matched {
-			return nil
-		}
-	}
-	return fmt.Errorf("the target %s matches no --allow-target; run the relay with --allow-target %s, or write to %s%s", target, target, c.Prefix, target)
-}
-
-func legalTopicName(name string) bool {
-	const longest = 249
-	illegal := func(r rune) bool {
-		return (r < 'a' || r > 'z') && (r < 'A' || r > 'Z') && (r < '0' || r > '9') && r != '.' && r != '_' && r != '-'
-	}
-	return name != "" && name != "." && name != ".." && len(name) <= longest && !strings.ContainsFunc(name, illegal)
 }

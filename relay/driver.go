@@ -73,7 +73,7 @@ func newDriver(r *Relay) (d *driver, err error) {
 	}
 	instanceID := c.Group + "-" + r.dir.identity
 	d.member = group.NewMember(group.Config{
-		Connect: d.connect, Admin: d.admin, Group: c.Group, InstanceID: instanceID, Prefix: c.Prefix, SessionTimeout: c.SessionTimeout,
+		Connect: d.connect, Admin: d.admin, Group: c.Group, InstanceID: instanceID, Rules: c.TopicRules(), SessionTimeout: c.SessionTimeout,
 	})
 	d.producers = kafka.OpenProducers(kafka.ProducerConfig{
 		Connect: common, Group: c.Group, InstanceID: instanceID, Generation: d.member.Generation,

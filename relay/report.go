@@ -13,11 +13,15 @@ import (
 
 // report returns what the relay says of itself to its group, and never changes.
 func (c *Config) report() group.Report {
-	host, _ := os.Hostname() // it is only shown
+	host, _ := os.Hostname()                // it is only shown
+	routes := make([]string, len(c.Routes)) // in order, as the first match counts
+	for i, route := range c.Routes {
+		routes[i] = route.String()
+	}
 	return group.Report{
 		Host: host, Version: c.Version, Process: rand.Uint64(), Standbys: c.Standbys,
 		Settings: group.Settings{
-			"prefix": c.Prefix, "allow-target": strings.Join(slices.Compact(slices.Sorted(slices.Values(c.AllowTargets))), ","),
+			"route": strings.Join(routes, ","), "allow-target": strings.Join(slices.Compact(slices.Sorted(slices.Values(c.AllowTargets))), ","),
 			"default-delay": byTopic(c.DefaultDelays), "rate": byTopic(c.Rates), "retry-for": c.RetryFor.String(),
 			"partitioner": string(c.Partitioner), "timestamps": string(c.Timestamps), "guarantee": string(c.Guarantee),
 			"compression": fmt.Sprint(c.Compression), "dead-letter-topic": c.DeadLetterTopic,

@@ -3,7 +3,6 @@ package relay
 import (
 	"hash/crc32"
 	"hash/fnv"
-	"time"
 
 	"github.com/twmb/franz-go/pkg/kgo"
 
@@ -15,17 +14,17 @@ import (
 // that the commands and the relay agree.
 func (c *Config) TopicRules() catalog.Rules {
 	return catalog.Rules{
-		Prefix: c.Prefix, DeadLetterTopic: c.DeadLetterTopic,
+		Routes: c.Routes, DeadLetters: catalog.Pattern(c.DeadLetterTopic),
 		AllowTargets: c.AllowTargets, DefaultDelays: c.DefaultDelays, Rates: c.Rates,
 	}
 }
 
 func (c *Config) engineSettings() engine.Settings {
 	return engine.Settings{
-		Logger: c.Logger, DataDir: c.DataDir, Rules: c.TopicRules(), Member: c.report(), CheckTarget: c.CheckTarget, RetryFor: c.RetryFor,
+		Logger: c.Logger, DataDir: c.DataDir, Rules: c.TopicRules(), Member: c.report(), CheckTarget: c.TopicRules().CheckTarget, RetryFor: c.RetryFor,
 		Hasher: c.Partitioner.hasher(), KeepPartition: c.Partitioner == PartitionAuto,
 		ProducerTimestamps: c.Timestamps == ProducerTimestamps, Compression: c.Compression,
-		CommitInterval: 4 * time.Millisecond, TransactionTimeout: c.TransactionTimeout,
+		CommitInterval: c.CommitInterval, TransactionTimeout: c.TransactionTimeout,
 		MaxTransactionWrites: 12_000, MaxTransactionBytes: 8 << 20, StepRecords: 1024,
 	}
 }

@@ -24,6 +24,7 @@ func cancelCommand() *cli.Command {
 		Flags: slices.Concat([]cli.Flag{
 			&cli.StringFlag{Name: "id", Usage: "`ID` of the record"},
 			&cli.StringFlag{Name: "key", Aliases: []string{"k"}, Usage: "the record's `KEY`, if it has one; needed only where the relay has --timestamps producer"},
+			routeFlag(),
 			prefixFlag(),
 		}, connectionFlags()),
 		Action: cancelRecord,
@@ -39,13 +40,15 @@ func cancelRecord(ctx context.Context, cmd *cli.Command) error {
 		return err
 	}
 	record := &kgo.Record{
-		Topic:   delayTopic(config, cmd.Args().First()),
 		Key:     recordKey(cmd),
 		Headers: []kgo.RecordHeader{{Key: header.NameCancel, Value: []byte(cmd.String("id"))}},
 	}
 	schedule, err := header.Read(record.Headers)
 	if err != nil {
 		return errors.New(strings.ReplaceAll(err.Error(), header.NameCancel, "--id"))
+	}
+	if record.Topic, err = delayTopic(ctx, cmd, config, cmd.Args().First()); err != nil {
+		return err
 	}
 	// No topic is created: a missing one has nothing pending, and is likely misspelt.
 	if err := produce(ctx, cmd, record, schedule.ID, kgo.UnknownTopicRetries(0)); err != nil {

@@ -66,7 +66,7 @@ func dev(ctx context.Context, cmd *cli.Command) (err error) {
 	}
 	defer broker.Close()
 	if config.Timestamps == relay.BrokerTimestamps {
-		stampFromTheStart(broker, config.Prefix)
+		stampFromTheStart(broker, config.TopicRules().Matches)
 	}
 	address := broker.ListenAddrs()[0]
 	config.Client = []kgo.Opt{kgo.SeedBrokers(address)}
@@ -120,11 +120,11 @@ func startBroker(port int) (*kfake.Cluster, error) {
 
 // stampFromTheStart gives a delay topic LogAppendTime as a producer creates it.
 // Otherwise its first records would count their delay from when the relay finds it.
-func stampFromTheStart(broker *kfake.Cluster, prefix string) {
+func stampFromTheStart(broker *kfake.Cluster, isDelayTopic func(string) bool) {
 	broker.ControlKey(kmsg.Metadata.Int16(), func(request kmsg.Request) (kmsg.Response, error, bool) {
 		metadata := request.(*kmsg.MetadataRequest)
 		for _, topic := range metadata.Topics {
-			if metadata.AllowAutoTopicCreation && topic.Topic != nil && strings.HasPrefix(*topic.Topic, prefix) {
+			if metadata.AllowAutoTopicCreation && topic.Topic != nil && isDelayTopic(*topic.Topic) {
 				// It fails if the topic exists, or for a reason that the response will give.
 				_ = broker.CreateTopic(*topic.Topic, 1, map[string]string{"message.timestamp.type": "LogAppendTime"})
 			}
@@ -138,22 +138,24 @@ func greet(out io.Writer, config relay.Config, address string, page net.Listener
 	if address != fmt.Sprintf("127.0.0.1:%d", devPort) {
 		flags += " -b " + address
 	}
-	if config.Prefix != relay.DefaultConfig().Prefix {
-		flags += " --prefix " + config.Prefix
+	example := config.Routes[0].Example("orders")
+	// One route is enough to reach its own topic.
+	if route := config.Routes[0]; route != relay.DefaultConfig().Routes[0] {
+		flags += fmt.Sprintf(" --route '%v'", route)
 	}
 	text := "Broker  " + address + "\n"
 	if page != nil {
 		text += "Page    http://" + page.Addr().String() + "\n"
 	}
-	_, err := fmt.Fprintf(out, "%s\nIn another terminal, try:\n\n  kdelay send orders%s --after 5s 'hello'\n"+
-		"  echo hello | kcat -P -b %s -t %sorders -H deliver-after=5s\n\nCtrl-C ends it, and nothing is kept.\n\n",
-		text, flags, address, config.Prefix)
+	_, err := fmt.Fprintf(out, "%s\nIn another terminal, try:\n\n  kdelay send %s%s --after 5s 'hello'\n"+
+		"  echo hello | kcat -P -b %s -t %s -H deliver-after=5s\n\nCtrl-C ends it, and nothing is kept.\n\n",
+		text, config.TopicRules().Target(example), flags, address, example)
 	return err
 }
 
 // scheduleSamples writes records out of order, and cancels one of them.
 func scheduleSamples(out io.Writer, config relay.Config) error {
-	client, err := kgo.NewClient(slices.Concat(config.Client, []kgo.Opt{kgo.DefaultProduceTopic(config.Prefix + sampleTarget), kgo.AllowAutoTopicCreation()})...)
+	client, err := kgo.NewClient(slices.Concat(config.Client, []kgo.Opt{kgo.DefaultProduceTopic(config.Routes[0].Example(sampleTarget)), kgo.AllowAutoTopicCreation()})...)
 	if err != nil {
 		return err
 	}

@@ -4,7 +4,6 @@ import (
 	"context"
 	"fmt"
 	"io"
-	"regexp"
 	"slices"
 	"strings"
 	"time"
@@ -24,7 +23,7 @@ func printArrivals(ctx context.Context, out io.Writer, config relay.Config) erro
 	client, err := kgo.NewClient(slices.Concat(config.Client, []kgo.Opt{
 		kgo.ConsumeRegex(),
 		kgo.ConsumeTopics(".*"),
-		kgo.ConsumeExcludeTopics("^__", "^"+regexp.QuoteMeta(config.Prefix)),
+		kgo.ConsumeExcludeTopics("^__"),
 		kgo.FetchIsolationLevel(kgo.ReadCommitted()),
 		kgo.FetchMaxWait(devDiscovery),
 		kgo.MetadataMinAge(devDiscovery),
@@ -63,10 +62,10 @@ func arrivalLine(config relay.Config, record *kgo.Record) string {
 		}
 	}
 	source, relayed := added[header.NameSource]
-	switch {
-	case !relayed:
+	switch rules := config.TopicRules(); {
+	case !relayed, rules.Matches(record.Topic):
 		return ""
-	case record.Topic == config.DeadLetterTopic:
+	case rules.IsDeadLetterTopic(record.Topic):
 		cause := escaped(added[header.NameError]) + ": " + escaped(added[header.NameErrorDetail])
 		return eventLine(record.Timestamp, "dead letter", escaped(source), record, showHeaders(others), cause)
 	}

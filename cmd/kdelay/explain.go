@@ -41,7 +41,7 @@ func explainCommand() *cli.Command {
 }
 
 func explain(ctx context.Context, cmd *cli.Command, config relay.Config, inspector *inspect.Inspector, progress *inspect.Progress) (*inspect.Explanation, error) {
-	filter, err := readFilter(cmd, config, true)
+	filter, err := readFilter(ctx, cmd, config, true)
 	if err != nil {
 		return nil, err
 	}

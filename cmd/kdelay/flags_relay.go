@@ -1,7 +1,6 @@
 package main
 
 import (
-	"errors"
 	"fmt"
 	"log/slog"
 	"strconv"
@@ -21,20 +20,21 @@ func namingFlags() []cli.Flag {
 	defaults := relay.DefaultConfig()
 	return []cli.Flag{
 		&cli.StringFlag{Category: relayCategory, Name: "group", Value: defaults.Group, Usage: "consumer `GROUP`; its relays share the partitions"},
+		routeFlag(),
 		prefixFlag(),
-		&cli.StringFlag{Category: relayCategory, Name: "dead-letter-topic", Value: defaults.DeadLetterTopic, Usage: "`TOPIC` for records that cannot be delivered"},
+		deadLetterFlag(),
 	}
 }
 
-func prefixFlag() cli.Flag {
-	return &cli.StringFlag{Category: relayCategory, Name: "prefix", Value: relay.DefaultConfig().Prefix, Usage: "`PREFIX` that makes a topic a delay topic; the rest of its name is its target"}
+func deadLetterFlag() cli.Flag {
+	return &cli.StringFlag{Category: relayCategory, Name: "dead-letter-topic", Value: relay.DefaultConfig().DeadLetterTopic, Usage: "`TOPIC` for records that cannot be delivered; it may use the routes' placeholders"}
 }
 
 // deliveryFlags say how a relay treats records.
 func deliveryFlags() []cli.Flag {
 	defaults := relay.DefaultConfig()
 	return []cli.Flag{
-		&cli.StringSliceFlag{Category: relayCategory, Name: "allow-target", Usage: "`GLOB` of topics that a delay-target header may name"},
+		&cli.StringSliceFlag{Category: relayCategory, Name: "allow-target", Usage: "`GLOB` of topics that a delay-target header may name; it may use a route's placeholders"},
 		delayFlag("retry-for", defaults.RetryFor, "`DELAY` for which a record waits for a missing or forbidden target"),
 		&cli.StringFlag{Category: relayCategory, Name: "partitioner", Value: string(defaults.Partitioner), Usage: "`NAME`: auto, murmur2 (Java), crc32 (librdkafka) or fnv1a (Sarama)"},
 		&cli.StringFlag{Category: relayCategory, Name: "timestamps", Value: string(defaults.Timestamps), Usage: "`CLOCK` that delays count from: broker, which sets LogAppendTime on delay topics, or producer"},
@@ -43,6 +43,7 @@ func deliveryFlags() []cli.Flag {
 		&cli.StringFlag{Category: relayCategory, Name: "guarantee", Value: string(defaults.Guarantee), Usage: "`NAME`: exactly-once, or at-least-once for brokers without transactions"},
 		compressionFlag(),
 		&cli.IntFlag{Category: relayCategory, Name: "standbys", Value: defaults.Standbys, Config: cli.IntegerConfig{Base: 10}, Usage: "`N` other relays keep a warm copy of each partition on their disks; 0 for none"},
+		delayFlag("commit-interval", defaults.CommitInterval, "least `DELAY` between transactions under a trickle; a longer one trades lateness for fewer requests"),
 		delayFlag("session-timeout", defaults.SessionTimeout, "`DELAY` for which a dead relay holds up its partitions"),
 		delayFlag("transaction-timeout", defaults.TransactionTimeout, "`DELAY` for which a dead relay holds up its targets' consumers"),
 	}
@@ -65,12 +66,12 @@ func delayFlag(name string, value time.Duration, usage string) cli.Flag {
 func relayConfig(cmd *cli.Command) (relay.Config, error) {
 	config := relay.DefaultConfig()
 	config.Logger, config.Version = slog.New(slog.DiscardHandler), version()
-	if cmd.Count("prefix") > 1 {
-		return config, errors.New("--prefix is given twice, but one relay serves one prefix; keep one, and give the other prefix a relay of its own, with another --group")
+	var err error
+	if config.Routes, err = routes(cmd); err != nil {
+		return config, err
 	}
 	setText(cmd, "group", &config.Group)
 	setText(cmd, "data-dir", &config.DataDir)
-	setText(cmd, "prefix", &config.Prefix)
 	setText(cmd, "dead-letter-topic", &config.DeadLetterTopic)
 	setChoice(cmd, "partitioner", &config.Partitioner)
 	setChoice(cmd, "timestamps", &config.Timestamps)
@@ -81,9 +82,9 @@ func relayConfig(cmd *cli.Command) (relay.Config, error) {
 		config.Standbys = cmd.Int("standbys")
 	}
 
-	var err error
 	for name, field := range map[string]*time.Duration{
 		"retry-for":           &config.RetryFor,
+		"commit-interval":     &config.CommitInterval,
 		"session-timeout":     &config.SessionTimeout,
 		"transaction-timeout": &config.TransactionTimeout,
 	} {
@@ -94,10 +95,14 @@ func relayConfig(cmd *cli.Command) (relay.Config, error) {
 			return config, fmt.Errorf("--%s: %w", name, err)
 		}
 	}
-	if config.DefaultDelays, err = pairs(cmd, "default-delay", config.Prefix+"orders=30m", header.ParseDelay); err != nil {
+	if err := config.TopicRules().Validate(); err != nil {
 		return config, err
 	}
-	if config.Rates, err = pairs(cmd, "rate", config.Prefix+"orders=500", parseRate); err != nil {
+	example := config.Routes[0].Example("orders")
+	if config.DefaultDelays, err = pairs(cmd, "default-delay", example+"=30m", header.ParseDelay); err != nil {
+		return config, err
+	}
+	if config.Rates, err = pairs(cmd, "rate", example+"=500", parseRate); err != nil {
 		return config, err
 	}
 	return config, config.Validate()
@@ -154,9 +159,4 @@ func pairs[T any](cmd *cli.Command, flag, example string, parse func(string) (T,
 		all[name] = value
 	}
 	return all, nil
-}
-
-// delayTopic takes a delay topic's name or its target's.
-func delayTopic(config relay.Config, name string) string {
-	return config.Prefix + strings.TrimPrefix(name, config.Prefix)
 }

@@ -27,7 +27,7 @@ func listCommand() *cli.Command {
 		)...),
 		Action: func(ctx context.Context, cmd *cli.Command) error {
 			return inspecting(ctx, cmd, func(config relay.Config, inspector *inspect.Inspector) error {
-				filter, err := readFilter(cmd, config, cmd.Bool("dead-letters"))
+				filter, err := readFilter(ctx, cmd, config, cmd.Bool("dead-letters"))
 				switch {
 				case err != nil:
 					return err

@@ -63,7 +63,7 @@ func place(l inspect.Location) string {
 }
 
 func sendBack(ctx context.Context, cmd *cli.Command, config relay.Config) error {
-	filter, err := readFilter(cmd, config, true)
+	filter, err := readFilter(ctx, cmd, config, true)
 	if err != nil {
 		return err
 	}

@@ -1,6 +1,7 @@
 package main
 
 import (
+	"context"
 	"errors"
 	"fmt"
 	"slices"
@@ -18,7 +19,7 @@ import (
 func filterFlags(verb string) []cli.Flag {
 	const category = "Filter"
 	return []cli.Flag{
-		&cli.StringSliceFlag{Category: category, Name: "topic", Aliases: []string{"t"}, Usage: "only this delay `TOPIC`, with or without its prefix"},
+		&cli.StringSliceFlag{Category: category, Name: "topic", Aliases: []string{"t"}, Usage: "only this delay `TOPIC`, by its own name or its target's"},
 		&cli.StringFlag{Category: category, Name: "key", Aliases: []string{"k"}, Usage: "only records with this `KEY`"},
 		&cli.StringFlag{Category: category, Name: "id", Usage: "only records with this delay-`ID`"},
 		&cli.StringFlag{Category: category, Name: "from", Usage: "only records " + verb + " at or after this `TIME`: a timestamp, now, or a distance from now such as 2h"},
@@ -28,7 +29,7 @@ func filterFlags(verb string) []cli.Flag {
 }
 
 // readFilter reads [filterFlags], and arguments that name topics or dead letters.
-func readFilter(cmd *cli.Command, config relay.Config, deadLetters bool) (inspect.Filter, error) {
+func readFilter(ctx context.Context, cmd *cli.Command, config relay.Config, deadLetters bool) (inspect.Filter, error) {
 	filter := inspect.Filter{Reasons: list(cmd, "reason")}
 	for _, name := range slices.Concat(cmd.Args().Slice(), cmd.StringSlice("topic")) {
 		// An empty name, as from an unset variable, must not widen the filter.
@@ -36,7 +37,11 @@ func readFilter(cmd *cli.Command, config relay.Config, deadLetters bool) (inspec
 			return filter, errors.New("a topic's name is empty; leave it out to mean every topic")
 		}
 		if !strings.Contains(name, "/") {
-			filter.Topics = append(filter.Topics, delayTopic(config, name))
+			topic, err := delayTopic(ctx, cmd, config, name)
+			if err != nil {
+				return filter, err
+			}
+			filter.Topics = append(filter.Topics, topic)
 			continue
 		}
 		location, err := inspect.ParseLocation(name)

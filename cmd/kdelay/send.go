@@ -34,7 +34,9 @@ func sendCommand() *cli.Command {
 		&cli.StringFlag{Name: "key", Aliases: []string{"k"}, Usage: "the record's `KEY`"},
 		&cli.StringSliceFlag{Name: "header", Aliases: []string{"H"}, Usage: "a header of your own, as `NAME=VALUE`"},
 		&cli.BoolFlag{Name: "null", Usage: "send a null value, such as a tombstone"},
+		routeFlag(),
 		prefixFlag(),
+		deadLetterFlag(),
 		defaultDelayFlag(),
 		compressionFlag(),
 	}
@@ -62,12 +64,15 @@ func send(ctx context.Context, cmd *cli.Command) error {
 	if err != nil {
 		return err
 	}
-	record := &kgo.Record{Topic: delayTopic(config, cmd.Args().First()), Key: recordKey(cmd)}
+	record := &kgo.Record{Key: recordKey(cmd)}
 	if record.Headers, err = sendHeaders(cmd); err != nil {
 		return err
 	}
 	schedule, err := readSchedule(cmd, record.Headers)
 	if err != nil {
+		return err
+	}
+	if record.Topic, err = delayTopic(ctx, cmd, config, cmd.Args().First()); err != nil {
 		return err
 	}
 	if err := checkSchedule(config, record.Topic, schedule); err != nil {
@@ -117,7 +122,7 @@ func readSchedule(cmd *cli.Command, headers []kgo.RecordHeader) (header.Schedule
 	return schedule, errors.New(sentence)
 }
 
-// checkSchedule refuses what any relay would dead-letter.
+// checkSchedule refuses what any relay would dead-letter or leave alone.
 func checkSchedule(config relay.Config, topic string, schedule header.Schedule) error {
 	_, hasDefault := config.DefaultDelays[topic]
 	switch {
@@ -128,8 +133,9 @@ func checkSchedule(config relay.Config, topic string, schedule header.Schedule) 
 	case schedule.Timing == header.Untimed && schedule.Repeat.IsZero() && !hasDefault:
 		return errors.New("the record has no time; give --after, --at or --repeat, or the --default-delay that the relay has for " + topic)
 	}
-	config.AllowTargets = []string{"*"} // which ones the relay allows is not known here
-	return config.CheckTarget(topic, cmp.Or(schedule.Target, strings.TrimPrefix(topic, config.Prefix)))
+	rules := config.TopicRules()
+	rules.AllowTargets = []string{"*"} // which ones the relay allows is not known here
+	return cmp.Or(rules.CheckTarget(topic, cmp.Or(schedule.Target, rules.Target(topic))), rules.CheckDelayTopic(topic))
 }
 
 func sendValue(ctx context.Context, cmd *cli.Command) ([]byte, error) {

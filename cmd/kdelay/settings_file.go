@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"io"
 	"os"
+	"regexp"
 	"slices"
 	"strings"
 
@@ -51,6 +52,9 @@ func (names settings) readFile(path string) (map[string]setting, error) {
 	}
 }
 
+// unquotedPlaceholder finds a line on which YAML takes a placeholder for a mapping.
+var unquotedPlaceholder = regexp.MustCompile(`(?m)^[^#'"\n]*([:-] +|\[[^\]#'"\n]*)\{[\w-]+\}|^ *\{[\w-]+\}`)
+
 // describeSyntax adds the likely cure to the parser's own words.
 func describeSyntax(err error, content []byte) string {
 	cause := strings.TrimPrefix(err.Error(), "yaml: ")
@@ -60,6 +64,8 @@ func describeSyntax(err error, content []byte) string {
 		return "a value that starts with * needs quotes"
 	case invisible:
 		return fmt.Sprintf("%s; line %d has a no-break space, as text copied from a page may", cause, 1+bytes.Count(before, []byte("\n")))
+	case unquotedPlaceholder.Match(content):
+		return fmt.Sprintf("%s; line %d has a {placeholder}, which needs quotes around its value where it starts that or is within [ ]", cause, 1+bytes.Count(content[:unquotedPlaceholder.FindIndex(content)[0]], []byte("\n")))
 	case strings.Contains(cause, "cannot start any token"):
 		return cause + "; indent with spaces, not tabs, and let no line or unquoted value start with `, @ or %"
 	}
@@ -107,16 +113,27 @@ func texts(node *yaml.Node) ([]string, error) {
 			}
 			all = append(all, values...)
 		}
+	case isPlaceholder(node):
+		return nil, errUnquotedBrace
 	default:
 		for pair := range slices.Chunk(node.Content, 2) {
 			value := resolve(pair[1])
-			if value.Kind != yaml.ScalarNode {
+			if isPlaceholder(value) || isPlaceholder(pair[0]) {
+				return nil, errUnquotedBrace
+			} else if value.Kind != yaml.ScalarNode {
 				return nil, errors.New("takes one value for each name")
 			}
 			all = append(all, pair[0].Value+"="+value.Value)
 		}
 	}
 	return all, nil
+}
+
+var errUnquotedBrace = errors.New("takes one value here, and YAML reads {...} as a mapping; put the value in quotes")
+
+// isPlaceholder finds an unquoted {name}, which to YAML is a mapping.
+func isPlaceholder(node *yaml.Node) bool {
+	return node.Kind == yaml.MappingNode && node.Style&yaml.FlowStyle != 0 && len(node.Content) == 2 && isNull(node.Content[1]) && node.Content[1].Value == ""
 }
 
 func resolve(node *yaml.Node) *yaml.Node {

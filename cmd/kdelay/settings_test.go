@@ -86,10 +86,10 @@ func TestTheManualsFileHoweverItIsSaved(t *testing.T) {
 func TestEachFlagReachesItsSetting(t *testing.T) {
 	got, _ := settingsOfRun(t, "", strings.Fields(`--group g --data-dir d --prefix p. --dead-letter-topic dead
 		--allow-target a,b* --allow-target c --retry-for 7d --partitioner CRC32 --timestamps producer
-		--default-delay p.a=1h30m --rate p.a=0.5,p.b=2 --guarantee at_least_once --compression LZ4 --standbys 2 --session-timeout 7s --transaction-timeout PT1M`)...)
+		--default-delay p.a=1h30m --rate p.a=0.5,p.b=2 --guarantee at_least_once --compression LZ4 --standbys 2 --commit-interval 50ms --session-timeout 7s --transaction-timeout PT1M`)...)
 	want := relay.Config{
-		Logger: got.Logger, DiscoveryInterval: relay.DefaultConfig().DiscoveryInterval, Version: version(), Standbys: 2,
-		Group: "g", DataDir: "d", Prefix: "p.", DeadLetterTopic: "dead", AllowTargets: []string{"a", "b*", "c"},
+		Logger: got.Logger, DiscoveryInterval: relay.DefaultConfig().DiscoveryInterval, Version: version(), Standbys: 2, CommitInterval: 50 * time.Millisecond,
+		Group: "g", DataDir: "d", Routes: []relay.Route{{Source: "p.{name}", Target: "{name}"}}, DeadLetterTopic: "dead", AllowTargets: []string{"a", "b*", "c"},
 		RetryFor: 7 * 24 * time.Hour, Partitioner: relay.PartitionCRC32, Timestamps: relay.ProducerTimestamps,
 		DefaultDelays: map[string]time.Duration{"p.a": 90 * time.Minute}, Rates: map[string]float64{"p.a": 0.5, "p.b": 2},
 		Guarantee: relay.AtLeastOnce, Compression: relay.CompressionLZ4, SessionTimeout: 7 * time.Second, TransactionTimeout: time.Minute,

@@ -57,7 +57,11 @@ type statusRow struct {
 func showStatus(ctx context.Context, cmd *cli.Command, config relay.Config, inspector *inspect.Inspector) error {
 	var names []string
 	for _, name := range cmd.Args().Slice() {
-		names = append(names, delayTopic(config, name))
+		topic, err := delayTopic(ctx, cmd, config, name)
+		if err != nil {
+			return err
+		}
+		names = append(names, topic)
 	}
 	topics, err := inspector.StatusOf(ctx, names...)
 	if err != nil {
@@ -92,10 +96,15 @@ func showStatus(ctx context.Context, cmd *cli.Command, config relay.Config, insp
 	case wantsJSON(cmd):
 		return cmp.Or(writeJSON(cmd.Writer, report, "  "), incomplete)
 	case len(topics) == 0:
-		remark(cmd, "No topic that you can see starts with %s.", config.Prefix)
+		remark(cmd, "No topic that you can see %s.", config.TopicRules().Naming())
 	default:
 		if err := counts.flush(cmd.Writer); err != nil {
 			return err
+		}
+		for _, t := range topics {
+			if err := config.TopicRules().CheckDelayTopic(t.Name); err != nil {
+				remark(cmd, "\n%v.", err)
+			}
 		}
 	}
 	switch {

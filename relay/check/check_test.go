@@ -83,7 +83,7 @@ func TestCheckFindsEachFaultAndNoOther(t *testing.T) {
 		},
 		"impossible target": {
 			func(c *clustertest.Cluster) { c.Create("delay-.", 1) },
-			[]string{"warn delay-.", "not a topic name"},
+			[]string{"fail delay-.", "not a topic name"},
 		},
 		"a topic that merely has the prefix": {
 			func(c *clustertest.Cluster) {

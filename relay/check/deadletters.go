@@ -12,8 +12,7 @@ import (
 	"example.com/kdelay/relay/internal/kafka"
 )
 
-func (c *checker) deadLetters(ctx context.Context, topic kafka.TopicAccess, largestRecord int) {
-	name := c.Config.DeadLetterTopic
+func (c *checker) deadLetters(ctx context.Context, name string, topic kafka.TopicAccess, largestRecord int) {
 	c.permissions(ctx, topic, acl.OnTopic("", name), deadLetterNeeds)
 	if !topic.Hidden() && topic.Lacks(acl.Read) {
 		c.add(Note, checkPermissions, name, "", "the relay does not need %v, but redrive and explain do", acl.OnTopic(acl.Read, name))

@@ -24,16 +24,17 @@ func (c *checker) topics(ctx context.Context) {
 		return
 	}
 	rules := c.Rules()
-	// A broker answers for a topic that does not exist, too. This one stands
-	// for all with the prefix.
-	anyDelayTopic := rules.Prefix + "kdelay-check"
-	targets := c.allowedTargets(discovered)
-	asked := slices.AppendSeq([]string{anyDelayTopic, rules.DeadLetterTopic}, maps.Keys(targets))
-	var prefixed []string
-	for _, name := range slices.Sorted(maps.Keys(discovered.Topics)) {
-		if rules.HasPrefix(name) {
-			prefixed = append(prefixed, name)
-			asked = append(asked, name, rules.Target(name))
+	visible := slices.Sorted(maps.Keys(discovered.Topics))
+	matching := slices.DeleteFunc(slices.Clone(visible), func(name string) bool { return !rules.Matches(name) })
+	targets := rules.AllowedTargets(visible)
+	largestRecords := map[string]int{} // by dead-letter topic
+	if rules.DeadLetters.Fixed() {
+		largestRecords[string(rules.DeadLetters)] = 0
+	}
+	asked := slices.AppendSeq(slices.Clone(targets), maps.Keys(largestRecords))
+	for _, name := range matching {
+		if discovered.Topics[name].State != catalog.Refused {
+			asked = append(asked, name, rules.Target(name), rules.DeadLetterTopic(name))
 		}
 	}
 	slices.Sort(asked)
@@ -43,52 +44,72 @@ func (c *checker) topics(ctx context.Context) {
 		return
 	}
 
-	if len(prefixed) == 0 {
-		c.add(Warn, checkTopic, rules.Prefix, c.tool("kafka-topics.sh", "--create", "--topic", rules.Prefix+"TARGET"),
-			"no topic that these credentials can see starts with %s", rules.Prefix)
-		c.permissions(ctx, access[anyDelayTopic], acl.Permission{Resource: acl.Topic, Name: rules.Prefix, Prefixed: true}, delayTopicNeeds)
+	for _, route := range rules.Routes {
+		if !slices.ContainsFunc(matching, func(name string) bool { used, _ := rules.RouteOf(name); return used == route }) {
+			c.unusedRoute(ctx, route)
+		}
 	}
 	for _, setting := range rules.Unmatched(discovered) {
 		c.add(Warn, checkTopic, setting.Topic, "", "%s", setting.Detail)
 	}
 	partitions := c.delayPartitions(ctx)
-	largestRecord := 0
 	var readable []string
-	for _, name := range prefixed {
+	for _, name := range matching {
+		if err := rules.CheckDelayTopic(name); err != nil {
+			c.add(Fail, checkTopic, name, "", "%v", err)
+			continue
+		}
 		if discovered.Ignores(name) {
 			c.add(Note, checkTopic, name, "", "%s", rules.WhyIgnored(name))
 			continue
 		}
+		deadLetters := rules.DeadLetterTopic(name)
+		largest := largestRecords[deadLetters]
 		if config := c.delayTopicConfig(ctx, name, access[name]); config != nil {
-			largestRecord = max(largestRecord, config.MaxBatchBytes)
+			largest = max(largest, config.MaxBatchBytes)
 		}
+		largestRecords[deadLetters] = largest
 		c.checkpoints(partitions[name])
 		if !access[name].Lacks(acl.Read) {
 			readable = append(readable, name)
 		}
-		if err := c.Config.CheckTarget(name, rules.Target(name)); err != nil {
-			c.add(Warn, checkTopic, name, "", "records without a delay-target are dead-lettered: %v", err)
-		} else {
-			targets[rules.Target(name)] = true
-		}
+		targets = append(targets, rules.Target(name))
 	}
-	for _, name := range slices.Sorted(maps.Keys(targets)) {
+	slices.Sort(targets)
+	for _, name := range slices.Compact(targets) {
 		c.target(ctx, name, access[name])
 	}
-	c.deadLetters(ctx, access[rules.DeadLetterTopic], largestRecord)
+	for _, name := range slices.Sorted(maps.Keys(largestRecords)) {
+		c.deadLetters(ctx, name, access[name], largestRecords[name])
+	}
+	if len(largestRecords) == 0 {
+		c.add(Note, checkDeadLetters, string(rules.DeadLetters), "", "not tested until there is a delay topic; the relay will need Write, DescribeConfigs and Create on each such topic")
+	}
 	c.clock(ctx, readable)
 }
 
-// allowedTargets returns the visible topics that --allow-target opens, and
-// those that it names outright.
-func (c *checker) allowedTargets(visible *catalog.Catalog) map[string]bool {
-	targets := make(map[string]bool)
-	for _, name := range slices.AppendSeq(slices.Clone(c.Config.AllowTargets), maps.Keys(visible.Topics)) {
-		if c.Config.CheckTarget(c.Config.Prefix, name) == nil {
-			targets[name] = true
-		}
+// unusedRoute reports a route that has no topic, which may be for want of a permission.
+func (c *checker) unusedRoute(ctx context.Context, route catalog.Route) {
+	prefix, prefixed := route.Source.Prefix()
+	subject := string(route.Source)
+	if prefixed {
+		subject = prefix
 	}
-	return targets
+	c.add(Warn, checkTopic, subject, c.tool("kafka-topics.sh", "--create", "--topic", route.Example("TARGET")),
+		"no topic that these credentials can see %s", catalog.Rules{Routes: []catalog.Route{route}}.Naming())
+	if !prefixed && !route.Source.Fixed() {
+		// The text before the first placeholder would open far more than delay topics.
+		c.add(Note, checkPermissions, subject, "", "not tested: an ACL takes a name or a prefix, and neither covers just these topics; grant Read, Write, DescribeConfigs and AlterConfigs on each, or on each prefix that only delay topics have")
+		return
+	}
+	// A broker answers for a topic that does not exist, too. This one stands for all.
+	example := route.Example("kdelay-check")
+	access, err := kafka.DescribeAccess(ctx, c.Client, example)
+	if err != nil {
+		c.broken(checkConnection, c.bootstrap, err)
+		return
+	}
+	c.permissions(ctx, access[example], acl.Permission{Resource: acl.Topic, Name: subject, Prefixed: prefixed}, delayTopicNeeds)
 }
 
 func (c *checker) delayPartitions(ctx context.Context) map[string][]cluster.DelayPartition {

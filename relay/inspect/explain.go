@@ -34,7 +34,7 @@ const (
 	IsCancel Event = "cancel"
 	// IsControl is the state of a note that a relay has left for the others.
 	IsControl Event = "control"
-	// Ignored is the state of a record in a topic that merely has the prefix.
+	// Ignored is the state of a record in a topic that merely matches a route.
 	Ignored Event = "ignored"
 )
 
@@ -70,11 +70,11 @@ func (in *Inspector) Explain(ctx context.Context, at Location, progress *Progres
 	}
 	t := &tracer{Inspector: in, progress: progress, seen: make(map[Location]bool)}
 	switch {
-	case in.reader.Rules().HasPrefix(at.Topic) && record == nil:
+	case in.reader.Rules().Matches(at.Topic) && record == nil:
 		err = t.trace(ctx, at)
 	case record == nil:
 		err = fmt.Errorf("%v is no longer in Kafka; its partition now starts at offset %d", at, log.Start)
-	case in.reader.Rules().HasPrefix(at.Topic):
+	case in.reader.Rules().Matches(at.Topic):
 		t.ParsedRecord = in.parse(log.TopicID, record)
 		switch {
 		case t.ParsedRecord.control:
@@ -123,7 +123,7 @@ func (in *Inspector) recordAt(ctx context.Context, at Location) (record *kgo.Rec
 func (t *tracer) traceOutput(ctx context.Context, record *kgo.Record, topicID [16]byte) error {
 	letter := deadletter.Parse(record, topicID)
 	if letter.Source == (Location{}) {
-		return fmt.Errorf("%v is not in a topic that starts with %s, and has no %s header, so no relay has handled it", letter.Location, t.reader.Config.Prefix, header.NameSource)
+		return fmt.Errorf("%v is not in a topic that %s, and has no %s header, so no relay has handled it", letter.Location, t.reader.Rules().Naming(), header.NameSource)
 	}
 	schedule, badHeader := header.Read(record.Headers)
 	t.ParsedRecord = t.newParsedRecord(record, letter.Source, schedule, badHeader)

@@ -5,6 +5,8 @@
 package inspect
 
 import (
+	"context"
+
 	"example.com/kdelay/relay"
 	"example.com/kdelay/relay/internal/cluster"
 )
@@ -24,6 +26,12 @@ func New(config relay.Config) (*Inspector, error) {
 
 // Close ends the Inspector's connections.
 func (in *Inspector) Close() { in.reader.Close() }
+
+// TopicNames returns the delay topics, targets and dead-letter topics that the
+// caller can see.
+func (in *Inspector) TopicNames(ctx context.Context) ([]string, error) {
+	return in.reader.TopicNames(ctx)
+}
 
 // Location names one record. Its text is that of the delay-source header.
 type Location = cluster.Location

@@ -116,7 +116,11 @@ func (t *tracer) trace(ctx context.Context, source Location) error {
 			return err
 		}
 		if pending[p.Number].Has(l.last.Location.Offset) {
-			t.step(Pending, l.last.Due, l.last.Location, t.whyPending(ctx, l.last))
+			why := t.whyPending(ctx, l.last)
+			if err := t.reader.Rules().CheckDelayTopic(topic.Name); err != nil {
+				why = "no relay serves its topic: " + err.Error()
+			}
+			t.step(Pending, l.last.Due, l.last.Location, why)
 			return nil
 		}
 	}
@@ -273,7 +277,7 @@ func (t *tracer) delivered(record *kgo.Record) {
 func (t *tracer) deadLettered(ctx context.Context, letter *DeadLetter) error {
 	t.step(DeadLettered, letter.Record.Timestamp, letter.Location, letter.Reason+": "+letter.Detail)
 	var found *deadletter.Receipt
-	err := deadletter.ReadReceipts(ctx, t.reader, letter.TopicID, false, t.progress, func(r deadletter.Receipt) {
+	err := deadletter.ReadReceipts(ctx, t.reader, letter.Location.Topic, letter.TopicID, false, t.progress, func(r deadletter.Receipt) {
 		if r.DeadLetter == letter.Location {
 			found = &r
 		}
@@ -290,7 +294,11 @@ func (t *tracer) deadLettered(ctx context.Context, letter *DeadLetter) error {
 
 // findDeadLetter returns the last dead letter of a source, if there is one.
 func (t *tracer) findDeadLetter(ctx context.Context, source Location, sent time.Time) (last *DeadLetter, err error) {
-	logs, err := t.reader.Logs(ctx, t.reader.Config.DeadLetterTopic)
+	topic := t.reader.Rules().DeadLetterTopic(source.Topic)
+	if topic == "" {
+		return nil, fmt.Errorf("%s matches no --route", source.Topic)
+	}
+	logs, err := t.reader.Logs(ctx, topic)
 	if errors.Is(err, kerr.UnknownTopicOrPartition) {
 		return nil, nil
 	} else if err != nil {

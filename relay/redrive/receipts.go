@@ -11,11 +11,11 @@ import (
 	"example.com/kdelay/relay/internal/acl"
 	"example.com/kdelay/relay/internal/catalog"
 	"example.com/kdelay/relay/internal/cluster"
-	"example.com/kdelay/relay/internal/deadletter"
 	"example.com/kdelay/relay/internal/kafka"
 )
 
-func (r *redriver) receiptTopic() string { return deadletter.ReceiptTopic(r.Config.DeadLetterTopic) }
+// receiptTopic is also the transactional id, so that all runs that share receipts fence each other.
+func (r *redriver) receiptTopic() string { return catalog.ReceiptTopic(r.topic) }
 
 // ensureReceiptTopic creates the topic if need be, and checks that it forgets nothing.
 func (r *redriver) ensureReceiptTopic(ctx context.Context) error {

@@ -6,6 +6,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"strings"
 	"time"
 
 	"github.com/twmb/franz-go/pkg/kerr"
@@ -67,9 +68,10 @@ type Result struct {
 // that matches.
 //
 // A dead letter goes back once, whatever the filters, crashes and other runs.
-// Its new record commits in one transaction with a receipt. All runs share one
-// transactional id, and take it before they read the receipts: that ends any
-// earlier run's transaction and fences that run, so the receipts are complete.
+// Its new record commits in one transaction with a receipt. All runs on a
+// dead-letter topic share one transactional id, and take it before they read the
+// receipts: that ends any earlier run's transaction and fences that run, so the
+// receipts are complete.
 // Under [relay.AtLeastOnce] there is no transaction, and a receipt merely
 // follows its record.
 func Run(ctx context.Context, config relay.Config, options Options, report func(Result) error) error {
@@ -78,14 +80,51 @@ func Run(ctx context.Context, config relay.Config, options Options, report func(
 		return err
 	}
 	defer reader.Close()
-	// List the end offsets first, so that a record that is dead-lettered again is not sent again.
-	logs, err := reader.Logs(ctx, config.DeadLetterTopic)
-	if errors.Is(err, kerr.UnknownTopicOrPartition) {
-		return fmt.Errorf("there is no dead-letter topic %s; check --dead-letter-topic", config.DeadLetterTopic)
-	} else if err != nil {
+	topics, err := deadletter.Topics(ctx, reader, options.Filter.Topics, options.Filter.At)
+	if err != nil {
 		return err
 	}
-	r := &redriver{Reader: reader, options: options, report: report, topics: make(map[string]kafka.TopicAccess), codecs: compression.NewFallback(config.Compression)}
+	found := false
+	for _, topic := range topics {
+		// List the end offsets first, so that a record that is dead-lettered again is not sent again.
+		logs, err := reader.Logs(ctx, topic)
+		if errors.Is(err, kerr.UnknownTopicOrPartition) {
+			continue
+		} else if err != nil {
+			return err
+		}
+		found = true
+		r := &redriver{Reader: reader, topic: topic, options: options, report: report, topics: make(map[string]kafka.TopicAccess), codecs: compression.NewFallback(config.Compression)}
+		if err := r.run(ctx, logs); err != nil {
+			return err
+		}
+	}
+	if !found {
+		return fmt.Errorf("there is no dead-letter topic %s; check --dead-letter-topic", cmp.Or(strings.Join(topics, " or "), "like "+config.DeadLetterTopic+" that you can see"))
+	}
+	return nil
+}
+
+// hasLetters reports whether any record that the filter picks has a source.
+func (r *redriver) hasLetters(ctx context.Context, logs []cluster.PartitionLog) (found bool, err error) {
+	err = deadletter.Read(ctx, r.Reader, logs, nil, r.options.Filter.From, nil, func(d *inspect.DeadLetter) error {
+		if found = found || d.Source != (inspect.Location{}) && r.options.Filter.MatchesDeadLetter(d); found {
+			return cluster.ErrStop
+		}
+		return nil
+	})
+	return found, err
+}
+
+func (r *redriver) run(ctx context.Context, logs []cluster.PartitionLog) (err error) {
+	reader, options := r.Reader, r.options
+	// A pattern can match many topics, and some application's own. Only those
+	// with something to send get a topic of receipts.
+	if !r.Rules().DeadLetters.Fixed() {
+		if found, err := r.hasLetters(ctx, logs); !found || err != nil {
+			return err
+		}
+	}
 	if !options.DryRun {
 		if err := r.ensureReceiptTopic(ctx); err != nil {
 			return err
@@ -96,7 +135,7 @@ func Run(ctx context.Context, config relay.Config, options Options, report func(
 		defer r.producer.Close()
 	}
 	redriven := make(deadletter.Redriven)
-	if err := deadletter.ReadReceipts(ctx, reader, logs[0].TopicID, !options.DryRun, options.Progress, redriven.Add); err != nil {
+	if err := deadletter.ReadReceipts(ctx, reader, r.topic, logs[0].TopicID, !options.DryRun, options.Progress, redriven.Add); err != nil {
 		return err
 	}
 	err = deadletter.Read(ctx, reader, logs, redriven, options.Filter.From, options.Progress, func(d *inspect.DeadLetter) error {
@@ -111,9 +150,10 @@ func Run(ctx context.Context, config relay.Config, options Options, report func(
 	return r.flush(ctx)
 }
 
-// redriver is one call of Run.
+// redriver is the work of Run on one dead-letter topic.
 type redriver struct {
 	*cluster.Reader
+	topic    string
 	options  Options
 	report   func(Result) error
 	producer *kgo.Client
@@ -154,8 +194,11 @@ func (r *redriver) consider(ctx context.Context, d *inspect.DeadLetter) error {
 		return r.report(Result{DeadLetter: d, Outcome: AlreadySent})
 	}
 	// Whoever can write a dead letter chooses its source, which must not open other topics.
-	if !r.Rules().HasPrefix(d.Source.Topic) {
-		return r.report(Result{DeadLetter: d, Outcome: Skipped, Why: fmt.Errorf("its delay-source names no topic that starts with %s", r.Config.Prefix)})
+	switch rules := r.Rules(); {
+	case !rules.Matches(d.Source.Topic):
+		return r.report(Result{DeadLetter: d, Outcome: Skipped, Why: fmt.Errorf("its delay-source names no topic that %s", rules.Naming())})
+	case rules.DeadLetterTopic(d.Source.Topic) != r.topic:
+		return r.report(Result{DeadLetter: d, Outcome: Skipped, Why: fmt.Errorf("its delay-source names a topic whose dead letters go to %s, so no relay with these settings wrote it", rules.DeadLetterTopic(d.Source.Topic))})
 	}
 	record, err := revive(d, r.options)
 	if err != nil {

@@ -10,8 +10,8 @@ type Catalog struct {
 	Topics map[string]*Topic
 	// Forbidden holds wanted topics that the relay may not even see.
 	Forbidden map[string]bool
-	// DeadLetterErr is why the dead-letter topic could not be created.
-	DeadLetterErr error
+	// DeadLetterErrs is why dead-letter topics could not be created, by name.
+	DeadLetterErrs map[string]error
 	// Problems is all that is wrong with the topics, for the relay to raise.
 	Problems []Problem
 }
@@ -61,7 +61,7 @@ func (c *Catalog) Leader(tp TopicPartition) int32 {
 	return NoLeader
 }
 
-// Ignores reports whether a topic merely has the prefix.
+// Ignores reports whether a topic merely matches a route.
 func (c *Catalog) Ignores(topic string) bool {
 	return c.Topics[topic] != nil && c.Topics[topic].State == Ignored
 }

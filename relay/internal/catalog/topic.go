@@ -1,6 +1,6 @@
 package catalog
 
-// Topic is a delay topic, a target or the dead-letter topic.
+// Topic is a delay topic, a target or a dead-letter topic.
 type Topic struct {
 	Name              string
 	ID                [16]byte // never zero
@@ -24,12 +24,12 @@ type Partition struct {
 // TopicState says what the relay does with a topic.
 type TopicState uint8
 
-// The states. All but Plain are of topics with the prefix. A catalog has a
-// [Problem] for each topic that is Ignored or Refused.
+// The states. All but Plain are of topics that match a route. A catalog has
+// a [Problem] for each topic that is Ignored or Refused.
 const (
-	Plain     TopicState = iota // it has no prefix
+	Plain     TopicState = iota // it matches no route
 	Undecided                   // nothing shows yet whether it can be served
-	Ignored                     // it merely has the prefix
+	Ignored                     // it merely matches a route
 	Refused                     // it cannot safely be served
 	Served
 )

@@ -55,9 +55,19 @@ func (r *Reader) NewClient(opts ...kgo.Opt) (*kgo.Client, error) {
 // Rules returns the rules by which the relays find their topics.
 func (r *Reader) Rules() catalog.Rules { return r.Config.TopicRules() }
 
+// TopicNames returns, in order, those of the topics that a relay would use which
+// the caller can see.
+func (r *Reader) TopicNames(ctx context.Context) ([]string, error) {
+	c, err := kafka.ListTopics(ctx, r.Client, r.Rules())
+	if err != nil {
+		return nil, err
+	}
+	return slices.Sorted(maps.Keys(c.Topics)), nil
+}
+
 // Discover returns the topics that a relay would use, with those that merely
-// have the prefix marked Ignored. Given names, it leaves out other topics with
-// the prefix. Configs and permissions are not filled in.
+// match a route marked Ignored. Given names, it leaves out other topics that
+// match one. Configs and permissions are not filled in.
 func (r *Reader) Discover(ctx context.Context, names ...string) (*catalog.Catalog, error) {
 	c, err := kafka.ListTopics(ctx, r.Client, r.Rules())
 	if err != nil {

@@ -13,7 +13,7 @@ import (
 	"example.com/kdelay/relay/internal/cluster"
 )
 
-// Letter is a record of the dead-letter topic.
+// Letter is a record of a dead-letter topic.
 type Letter struct {
 	Record   *kgo.Record
 	Location cluster.Location
@@ -49,6 +49,37 @@ func RelayHeader(record *kgo.Record, name string) string {
 		}
 	}
 	return ""
+}
+
+// Topics returns, in order, the dead-letter topics that can hold letters of these
+// delay topics and at or from these places. With neither, it returns all that the
+// caller can see. They need not exist.
+func Topics(ctx context.Context, reader *cluster.Reader, delayTopics []string, at []cluster.Location) (topics []string, err error) {
+	rules := reader.Rules()
+	if rules.DeadLetters.Fixed() {
+		return []string{string(rules.DeadLetters)}, nil
+	}
+	names := slices.Clone(delayTopics)
+	if len(names) == 0 {
+		for _, location := range at {
+			names = append(names, location.Topic)
+		}
+	}
+	named := len(names) > 0
+	if !named {
+		if names, err = reader.TopicNames(ctx); err != nil {
+			return nil, err
+		}
+	}
+	for _, name := range names {
+		if rules.IsDeadLetterTopic(name) {
+			topics = append(topics, name)
+		} else if topic := rules.DeadLetterTopic(name); topic != "" && (named || slices.Contains(names, topic)) {
+			topics = append(topics, topic)
+		}
+	}
+	slices.Sort(topics)
+	return slices.Compact(topics), nil
 }
 
 // Read gives each the dead letters that were written from a time on, partition

@@ -13,6 +13,7 @@ import (
 	"github.com/twmb/franz-go/pkg/kgo"
 
 	"example.com/kdelay/offsets"
+	"example.com/kdelay/relay/internal/catalog"
 	"example.com/kdelay/relay/internal/cluster"
 )
 
@@ -33,10 +34,6 @@ const (
 	receiptVersion   = 1
 	receiptKeyPrefix = "kdelay-receipt:"
 )
-
-// ReceiptTopic names the topic of receipts. It is also redrive's transactional id,
-// so that all runs that share receipts fence each other.
-func ReceiptTopic(deadLetterTopic string) string { return deadLetterTopic + "-redriven" }
 
 // NewReceipt says that a dead letter was sent to a place.
 func NewReceipt(d *Letter, to cluster.Location) Receipt {
@@ -63,10 +60,10 @@ func parseReceipt(record *kgo.Record) (Receipt, error) {
 	return r, nil
 }
 
-// ReadReceipts gives each the receipts for the dead-letter topic with this id.
+// ReadReceipts gives each the receipts for the dead-letter topic with this name and id.
 // With awaitOpen, it waits for the outcome of any open transaction among them.
-func ReadReceipts(ctx context.Context, reader *cluster.Reader, topicID [16]byte, awaitOpen bool, progress *cluster.Progress, each func(Receipt)) error {
-	logs, err := reader.Logs(ctx, ReceiptTopic(reader.Config.DeadLetterTopic))
+func ReadReceipts(ctx context.Context, reader *cluster.Reader, topic string, topicID [16]byte, awaitOpen bool, progress *cluster.Progress, each func(Receipt)) error {
+	logs, err := reader.Logs(ctx, catalog.ReceiptTopic(topic))
 	if errors.Is(err, kerr.UnknownTopicOrPartition) && !awaitOpen {
 		return nil
 	} else if err != nil {

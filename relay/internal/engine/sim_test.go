@@ -210,7 +210,7 @@ func (w *world) configure() {
 
 func (w *world) settingsFor(policy partition.Policy) engine.Settings {
 	s := engine.Settings{
-		Rules:       catalog.Rules{Prefix: "delay-", DeadLetterTopic: deadLetterTopic},
+		Rules:       catalog.Rules{Routes: []catalog.Route{{Source: "delay-{name}", Target: "{name}"}}, DeadLetters: deadLetterTopic},
 		CheckTarget: checkTarget, RetryFor: span(policy.RetryForMs),
 		Hasher: kgo.StickyKeyPartitioner(nil).ForTopic(""), KeepPartition: true,
 		ProducerTimestamps: policy.ProducerTimestamps, Compression: compression.Auto,

@@ -28,7 +28,7 @@ type validator struct {
 // Validate implements [partition.WriteValidator].
 func (v *validator) Validate(kind partition.Kind, record *kgo.Record) *partition.Rejection {
 	if kind == partition.DeadLetter {
-		record.Topic = v.settings.Rules.DeadLetterTopic
+		record.Topic = v.settings.Rules.DeadLetterTopic(v.topic.Name)
 	}
 	rejection := v.validate(kind, record)
 	if rejection == nil || rejection.Reason == partition.Unconfirmed {
@@ -93,13 +93,12 @@ func (v *validator) outage(name string, reason partition.RejectReason, detail st
 }
 
 func (v *validator) whyUnavailable(name string) string {
-	err := v.catalog.DeadLetterErr
-	switch deadLetters := name == v.settings.Rules.DeadLetterTopic; {
+	switch err := v.catalog.DeadLetterErrs[name]; {
 	case v.catalog.Topics[name] != nil:
 		return fmt.Sprintf("the Write permission on %s is missing; grant it", name)
-	case v.catalog.Forbidden[name], deadLetters && errors.Is(err, kerr.TopicAuthorizationFailed):
+	case v.catalog.Forbidden[name], errors.Is(err, kerr.TopicAuthorizationFailed):
 		return fmt.Sprintf("%s does not exist, or the relay has no permission on it; create it, and grant Write and DescribeConfigs", name)
-	case deadLetters && err != nil:
+	case err != nil:
 		return fmt.Sprintf("%s does not exist and cannot be created (%s); create it", name, connect.Describe(err))
 	}
 	return fmt.Sprintf("the topic %s does not exist; create it", name)

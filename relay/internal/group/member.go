@@ -4,7 +4,6 @@ package group
 import (
 	"context"
 	"errors"
-	"regexp"
 	"slices"
 	"sync"
 	"sync/atomic"
@@ -26,7 +25,7 @@ type Config struct {
 	// InstanceID makes the membership static, so that a relay that restarts takes
 	// its own place.
 	InstanceID     string
-	Prefix         string
+	Rules          catalog.Rules
 	SessionTimeout time.Duration
 }
 
@@ -109,9 +108,10 @@ func (m *Member) options(ctx context.Context, listener Listener) []kgo.Opt {
 			}
 		}
 	}
+	include, exclude := c.Rules.Subscription()
 	return slices.Concat(c.Connect, []kgo.Opt{
 		kgo.ConsumerGroup(c.Group), kgo.InstanceID(c.InstanceID), kgo.DisableAutoCommit(),
-		kgo.ConsumeRegex(), kgo.ConsumeTopics("^" + regexp.QuoteMeta(c.Prefix) + ".+$"),
+		kgo.ConsumeRegex(), kgo.ConsumeTopics(include...), kgo.ConsumeExcludeTopics(exclude...),
 		kgo.Balancers(own, stickyBalancer{kgo.CooperativeStickyBalancer(), own}),
 		// A heartbeat is how a member learns that another has left.
 		kgo.SessionTimeout(c.SessionTimeout), kgo.HeartbeatInterval(min(250*time.Millisecond, c.SessionTimeout/4)),

@@ -15,7 +15,7 @@ import (
 	"example.com/kdelay/relay/internal/catalog"
 )
 
-// Discoverer finds out which topics with the prefix are delay topics. It only reads.
+// Discoverer finds out which topics that match a route are delay topics. It only reads.
 type Discoverer struct {
 	Client  *kgo.Client
 	Connect []kgo.Opt // for a consumer of its own
@@ -33,14 +33,20 @@ type discovery struct {
 	sampled   map[int32]bool // the partitions whose first record has been read
 }
 
-// Discover marks the topics of c that merely have the prefix as Ignored, and
-// returns those that are delay topics. The rest stay Undecided: they are empty,
-// or a request failed or took longer than timeout.
+// Discover marks the topics of c that merely match a route as Ignored, and
+// returns those that are delay topics. It marks those whose names rule them out as
+// Refused. The rest stay Undecided: they are empty, or a request failed or took
+// longer than timeout.
 func (d *Discoverer) Discover(ctx context.Context, c *catalog.Catalog, timeout time.Duration) (delayTopics []*catalog.Topic, err error) {
 	var unproven []*catalog.Topic
 	seen := map[[16]byte]*discovery{}
 	for name, t := range c.Topics {
 		if t.State == catalog.Plain {
+			continue
+		}
+		if err := d.CheckDelayTopic(name); err != nil {
+			t.State = catalog.Refused
+			c.Problems = append(c.Problems, catalog.Problem{Kind: catalog.ProblemTopic, Topic: name, Subject: "name", Detail: err.Error()})
 			continue
 		}
 		found := d.seen[t.ID]

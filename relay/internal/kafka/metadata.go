@@ -84,14 +84,15 @@ func ListTopics(ctx context.Context, client *kgo.Client, rules catalog.Rules) (*
 	if err != nil {
 		return nil, err
 	}
-	exists := make(map[string]bool, len(response.Topics))
-	for _, t := range response.Topics {
-		exists[*t.Topic] = true
+	names := make([]string, len(response.Topics))
+	for i, t := range response.Topics {
+		names[i] = *t.Topic
 	}
+	used := rules.Uses(names)
 	for _, t := range response.Topics {
-		if name := *t.Topic; len(t.Partitions) > 0 && rules.Uses(name, exists) {
+		if name := *t.Topic; len(t.Partitions) > 0 && used[name] {
 			c.Topics[name] = NewTopic(t)
-			if rules.HasPrefix(name) {
+			if rules.Matches(name) {
 				c.Topics[name].State = catalog.Undecided
 			}
 		}

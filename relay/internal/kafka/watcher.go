@@ -32,7 +32,7 @@ type WatcherConfig struct {
 }
 
 // Watcher makes catalogs. It also prepares what the relay needs: the dead-letter
-// topic, and LogAppendTime on delay topics.
+// topics, and LogAppendTime on delay topics.
 type Watcher struct {
 	WatcherConfig
 	requests chan struct{}
@@ -44,7 +44,7 @@ type Watcher struct {
 	discoverer     Discoverer
 	brokersChecked bool
 	history        map[[16]byte]*topicHistory
-	deadLetters    creation
+	deadLetters    map[string]creation // of those that are missing
 	unmatched      []catalog.Unmatched // those that have been logged
 }
 
@@ -133,16 +133,16 @@ func (w *Watcher) refresh(ctx context.Context) (*catalog.Catalog, error) {
 	if err != nil {
 		return nil, err
 	}
-	w.ensureDeadLetterTopic(ctx, c, wanted[w.Rules.DeadLetterTopic])
 	for name, t := range c.Topics {
 		switch {
-		case t.State == catalog.Plain:
+		case t.State == catalog.Plain, t.State == catalog.Refused:
 		case !t.MayRead || slices.Contains(delayTopics, t):
 			t.State = w.prepare(ctx, c, t)
 		case t.State == catalog.Ignored:
 			c.Problems = append(c.Problems, catalog.Problem{Kind: catalog.ProblemIgnored, Topic: name, Detail: w.Rules.WhyIgnored(name)})
 		}
 	}
+	w.ensureDeadLetterTopics(ctx, c, wanted)
 	w.warnOfUnmatched(c)
 	return c, nil
 }
@@ -181,9 +181,10 @@ func (w *Watcher) list(ctx context.Context) (*catalog.Catalog, map[string]bool, 
 
 func (w *Watcher) askForMissing(ctx context.Context, c *catalog.Catalog, wanted map[string]bool) error {
 	var missing []string
+	deadLetters := w.deadLetterTopics(c, func(t *catalog.Topic) bool { return t.State != catalog.Plain })
 	for name := range wanted {
-		// Created on first use, the dead-letter topic would have the wrong retention.
-		if c.Topics[name] == nil && name != w.Rules.DeadLetterTopic {
+		// Created on first use, a dead-letter topic would have the wrong retention.
+		if c.Topics[name] == nil && deadLetters[name] == nil && !w.Rules.IsDeadLetterTopic(name) {
 			missing = append(missing, name)
 		}
 	}

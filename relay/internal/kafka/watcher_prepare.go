@@ -53,7 +53,7 @@ func (w *Watcher) describeConfigs(ctx context.Context, c *catalog.Catalog) {
 }
 
 // newestConfigFailure returns for how long DescribeConfigs has failed, on the
-// topic with the prefix where it began last.
+// delay topic where it began last.
 func (w *Watcher) newestConfigFailure(c *catalog.Catalog) (failing time.Duration, ok bool) {
 	for _, t := range c.Topics {
 		if age := time.Since(w.history[t.ID].configFailingSince); t.State != catalog.Plain && t.ConfigErr != nil && (!ok || age < failing) {
@@ -128,44 +128,4 @@ func (w *Watcher) setLogAppendTime(ctx context.Context, t *catalog.Topic) error 
 	}
 	w.Logger.Info("set "+catalog.TimestampType+"="+catalog.LogAppendTime+", so that delays and retention count from when a record is written", "topic", t.Name)
 	return nil
-}
-
-// creation is the state of the attempts to create a topic.
-type creation struct {
-	err     error
-	triedAt time.Time
-	backoff time.Duration
-}
-
-// ensureDeadLetterTopic creates that topic if it is missing. It tries again with
-// back-off, which is shorter while a dead letter waits.
-func (w *Watcher) ensureDeadLetterTopic(ctx context.Context, c *catalog.Catalog, waiting bool) {
-	const shortest, longestWhileWaiting, longest = 250 * time.Millisecond, 2 * time.Second, 30 * time.Second
-	name, attempt := w.Rules.DeadLetterTopic, &w.deadLetters
-	if c.Topics[name] != nil {
-		*attempt = creation{}
-		return
-	}
-	if since := time.Since(attempt.triedAt); since > attempt.backoff || waiting && since > longestWhileWaiting {
-		size, err := CreateTopic(ctx, w.Client, DeadLetterTopic(name), Apply)
-		if err == nil {
-			w.Logger.Info("created the dead-letter topic", "topic", name, catalog.MaxMessageBytes, size)
-		}
-		if err == nil || errors.Is(err, kerr.TopicAlreadyExists) {
-			err = nil
-			if attempt.triedAt.IsZero() || attempt.err != nil {
-				w.Refresh()
-			}
-		}
-		*attempt = creation{err: err, triedAt: time.Now(), backoff: min(max(2*attempt.backoff, shortest), longest)}
-	}
-	if c.DeadLetterErr = attempt.err; attempt.err == nil {
-		return
-	}
-	cause := connect.Describe(attempt.err)
-	if errors.Is(attempt.err, kerr.TopicAuthorizationFailed) {
-		cause = "the relay lacks Create on it, or it exists and the relay lacks Write"
-	}
-	c.Problems = append(c.Problems, catalog.Problem{Kind: catalog.ProblemDeadLetters, Subject: "create", Detail: fmt.Sprintf(
-		"the dead-letter topic %s cannot be created (%s), so a record that cannot be delivered will have to wait; create it yourself, with the longest retention and the largest max.message.bytes allowed", name, cause)})
 }
