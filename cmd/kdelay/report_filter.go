@@ -36,6 +36,10 @@ func readFilter(ctx context.Context, cmd *cli.Command, config relay.Config, dead
 		if name = strings.TrimSpace(name); name == "" {
 			return filter, errors.New("a topic's name is empty; leave it out to mean every topic")
 		}
+		if deadLetters && config.TopicRules().IsDeadLetterTopic(name) {
+			filter.Topics = append(filter.Topics, name)
+			continue
+		}
 		if !strings.Contains(name, "/") {
 			topic, err := delayTopic(ctx, cmd, config, name)
 			if err != nil {

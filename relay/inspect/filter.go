@@ -8,7 +8,7 @@ import (
 
 // Filter picks the records that match all of its fields. The zero value picks all.
 type Filter struct {
-	Topics  []string // any of these delay topics
+	Topics  []string // any of these delay topics or, for dead letters, dead-letter topics
 	Key, ID []byte   // nil matches any
 	// From and To are inclusive bounds on a pending record's due time, or on
 	// when a dead letter was written.
@@ -29,7 +29,11 @@ func (f *Filter) matches(topic string, key, id []byte, at time.Time) bool {
 
 // MatchesDeadLetter reports whether the filter picks a dead letter.
 func (f *Filter) MatchesDeadLetter(d *DeadLetter) bool {
-	return f.matches(d.Source.Topic, d.Record.Key, d.ID, d.Record.Timestamp) &&
+	topic := d.Source.Topic
+	if slices.Contains(f.Topics, d.Location.Topic) {
+		topic = d.Location.Topic
+	}
+	return f.matches(topic, d.Record.Key, d.ID, d.Record.Timestamp) &&
 		(len(f.Reasons) == 0 || slices.Contains(f.Reasons, d.Reason)) &&
 		(len(f.At) == 0 || slices.Contains(f.At, d.Location) || slices.Contains(f.At, d.Source))
 }

@@ -51,15 +51,15 @@ func RelayHeader(record *kgo.Record, name string) string {
 	return ""
 }
 
-// Topics returns, in order, the dead-letter topics that can hold letters of these
-// delay topics and at or from these places. With neither, it returns all that the
-// caller can see. They need not exist.
-func Topics(ctx context.Context, reader *cluster.Reader, delayTopics []string, at []cluster.Location) (topics []string, err error) {
+// Topics returns, in order, the dead-letter topics that can hold letters of or in
+// these topics, and at or from these places. With neither, it returns all that
+// the caller can see. They need not exist.
+func Topics(ctx context.Context, reader *cluster.Reader, of []string, at []cluster.Location) (topics []string, err error) {
 	rules := reader.Rules()
 	if rules.DeadLetters.Fixed() {
 		return []string{string(rules.DeadLetters)}, nil
 	}
-	names := slices.Clone(delayTopics)
+	names := slices.Clone(of)
 	if len(names) == 0 {
 		for _, location := range at {
 			names = append(names, location.Topic)
