@@ -7,7 +7,10 @@
 // The package does no I/O and has no clock.
 package offsets
 
-import "cmp"
+import (
+	"cmp"
+	"math"
+)
 
 // Key is a record's place in the order of delivery. It depends on the record
 // alone, so that every replay puts the record on the same side of the frontier.
@@ -51,17 +54,79 @@ type Checkpoint struct {
 	// Below Read, every record whose key is at or before Frontier is settled.
 	Read     int64
 	Frontier Key
-	// Wrote is the offset after the relay's last append to the partition.
+	// Wrote is the offset after the relay's last append to the partition, not
+	// counting the backups of its checkpoint.
 	Wrote int64
 	// Scanned is the timestamp up to which the other partitions' records have
 	// had their effect on ids in this one.
 	Scanned int64
 
-	// The rest is for people, as of the commit. No decision depends on it.
+	// The next three are for people, as of the commit. No decision depends on them.
 
 	Pending int64 // records below the owner's position that are not settled
 	Overdue int64 // an estimate of those over a second past their time
 	NextDue int64 // the earliest due time among them; 0 if there is none
+
+	// Format 1 ends here. A checkpoint without an Epoch is written in that format.
+
+	// Epoch counts the claims on the topic. It is 1 until the topic is adopted.
+	Epoch int64
+	// Confirmed means that the group has won that claim, and may deliver.
+	Confirmed bool
+	// Floor is where a mirror was adopted. No reset goes below it.
+	Floor int64
+	// Rules2From is the first offset whose headers are read by version 2 of the rules.
+	Rules2From int64
+	Controls   Controls
+	// BackupOffsets is how many offsets from Read on the commit's own backups took.
+	BackupOffsets int64
+}
+
+// Controls is what operators' commands have done to a partition. Each of the
+// offsets is the one after that command's record, or 0 if there was none.
+type Controls struct {
+	// Every command below Through is in force. Those below Applied have also had
+	// their effect on all pending records, and so have the moves by header.
+	Through, Applied int64
+	// Filters counts the cancels and moves that are between the two.
+	Filters    int64
+	LastFilter int64
+
+	LastPause   int64
+	PausedUntil int64 // in Unix milliseconds; [Indefinitely] until it is resumed
+
+	LastRate int64
+	// Rate is the topic's deliveries a second: 0 as the relays' settings say, and +Inf for no limit.
+	Rate float64
+}
+
+// Indefinitely is the end of a pause that has none.
+const Indefinitely = math.MaxInt64
+
+// Merge takes from other whatever is later.
+func (c *Controls) Merge(other Controls) {
+	if other.LastPause >= c.LastPause {
+		c.LastPause, c.PausedUntil = other.LastPause, other.PausedUntil
+	}
+	if other.LastRate >= c.LastRate {
+		c.LastRate, c.Rate = other.LastRate, other.Rate
+	}
+	c.Through, c.Applied, c.LastFilter = max(c.Through, other.Through), max(c.Applied, other.Applied), max(c.LastFilter, other.LastFilter)
+}
+
+// Truncate keeps the pause and the rate, and lets commands from end on replace them.
+func (c *Controls) Truncate(end int64) {
+	for _, offset := range []*int64{&c.Through, &c.Applied, &c.LastFilter, &c.LastPause, &c.LastRate} {
+		*offset = min(*offset, end)
+	}
+}
+
+// Rules2 returns the first offset that version 2 of the header rules applies to.
+func (c *Checkpoint) Rules2() int64 {
+	if c.Epoch == 0 {
+		return math.MaxInt64
+	}
+	return c.Rules2From
 }
 
 // Begin starts a lineage in which everything from low on is pending. Appends
@@ -93,4 +158,16 @@ func (c *Checkpoint) Follows(earlier Checkpoint) bool {
 func (c *Checkpoint) Truncate(end int64, lineage uint64) {
 	c.Lineage, c.Sequence = lineage, 0
 	c.Low, c.Read, c.Wrote = min(c.Low, end), min(c.Read, end), min(c.Wrote, end)
+	c.Floor, c.Rules2From = min(c.Floor, end), min(c.Rules2From, end)
+	c.Controls.Truncate(end)
+}
+
+// Rewind makes everything from an offset on pending again, and keeps what is
+// pending below it. The caller must start a new lineage.
+func (c *Checkpoint) Rewind(offset int64) {
+	offset = max(offset, c.Floor)
+	if c.Low, c.Read = min(c.Low, offset), min(c.Read, offset); c.Low == c.Read {
+		c.Frontier = NoFrontier // it describes nothing, and would put the replay out of order
+	}
+	c.Scanned = 0
 }

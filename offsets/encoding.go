@@ -10,9 +10,11 @@ import (
 	"strings"
 )
 
-// FormatVersion is the checkpoint format that this package writes. It also
-// pins how a record's headers become a [Key].
-const FormatVersion = 1
+// FormatVersion is the latest checkpoint format.
+const FormatVersion = 2
+
+// formatOneBytes is the part of a checkpoint that format 1 has.
+const formatOneBytes = 16 + 12*8
 
 const metadataPrefix = "kdelay:"
 
@@ -35,8 +37,12 @@ func (c *Checkpoint) Metadata() string {
 	if err != nil {
 		panic(err) // every field has a fixed size
 	}
+	version := FormatVersion
+	if c.Epoch == 0 {
+		version, body = 1, body[:formatOneBytes]
+	}
 	body = binary.BigEndian.AppendUint32(body, crc32.ChecksumIEEE(body))
-	return metadataPrefix + strconv.Itoa(FormatVersion) + ":" + base64.RawStdEncoding.EncodeToString(body)
+	return metadataPrefix + strconv.Itoa(version) + ":" + base64.RawStdEncoding.EncodeToString(body)
 }
 
 // Parse reads the checkpoint of a commit.
@@ -57,10 +63,15 @@ func Parse(committed int64, metadata string) (Checkpoint, error) {
 	var c Checkpoint
 	body, err := base64.RawStdEncoding.DecodeString(encoded)
 	size := binary.Size(&c)
+	fields := make([]byte, size)
+	if version == 1 {
+		size = formatOneBytes
+	}
 	if err != nil || len(body) != size+crc32.Size || binary.BigEndian.Uint32(body[size:]) != crc32.ChecksumIEEE(body[:size]) {
 		return Checkpoint{}, ErrDamaged
 	}
-	if _, err := binary.Decode(body, binary.BigEndian, &c); err != nil {
+	copy(fields, body[:size])
+	if _, err := binary.Decode(fields, binary.BigEndian, &c); err != nil {
 		return Checkpoint{}, ErrDamaged
 	}
 	if c.Low != committed {

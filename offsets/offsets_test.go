@@ -33,7 +33,7 @@ func TestWhatIsNotACheckpointIsToldApart(t *testing.T) {
 	for metadata, want := range map[string]error{
 		"":                           offsets.ErrForeign,
 		"rdkafka-1234":               offsets.ErrForeign,
-		"kdelay:2:anything at all":   offsets.ErrNewerFormat,
+		"kdelay:3:anything at all":   offsets.ErrNewerFormat,
 		"kdelay:":                    offsets.ErrDamaged,
 		"kdelay:0:":                  offsets.ErrDamaged,
 		"kdelay:1:":                  offsets.ErrDamaged,

@@ -5,6 +5,8 @@ import (
 	"maps"
 	"time"
 
+	"github.com/twmb/franz-go/pkg/kgo"
+
 	"example.com/kdelay/relay/connect"
 	"example.com/kdelay/relay/internal/engine"
 	"example.com/kdelay/relay/internal/group"
@@ -113,7 +115,11 @@ func (d *driver) abortAbandoned() {
 func (d *driver) subscribe(r *engine.Subscribe) {
 	c := d.consumers[r.Consumer]
 	if c == nil {
-		opened, err := kafka.NewConsumer(d.connect, func(from *kafka.Consumer, fetched []kafka.Fetched) {
+		isolation := kgo.ReadCommitted()
+		if r.Consumer.Purpose == engine.Lookout {
+			isolation = kgo.ReadUncommitted()
+		}
+		opened, err := kafka.NewConsumer(d.connect, isolation, func(from *kafka.Consumer, fetched []kafka.Fetched) {
 			d.post(&engine.Fetched{Consumer: r.Consumer, Partitions: fetched, Source: from})
 		})
 		if err != nil {

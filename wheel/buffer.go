@@ -31,7 +31,7 @@ func (s *Store) bufferItem(c *chunk, item Item) {
 	c.Size += len(c.pages[last]) - before
 	c.count++
 	c.lastDue = max(c.lastDue, item.Due)
-	c.lowID = min(c.lowID, item.ID)
+	c.lowID, c.highID = min(c.lowID, item.ID), max(c.highID, item.ID)
 }
 
 func (s *Store) addBufferedBytes(c *chunk, bytes int) {

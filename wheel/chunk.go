@@ -18,6 +18,7 @@ type chunk struct {
 	head    Key   // the lowest key left
 	lastDue int64 // the latest due time
 	lowID   int64 // the lowest id that it ever held
+	highID  int64 // and the highest
 	count   int   // items left
 	cursor  int   // where the head item starts
 

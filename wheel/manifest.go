@@ -28,7 +28,7 @@ func (s *slot) encode() {
 	for _, c := range s.chunks {
 		out = blob.AppendRef(out, &c.Ref)
 		out = blob.AppendInts(out, c.head.Due-s.start, c.head.Rank, c.head.ID, c.lastDue-s.start,
-			c.lowID, int64(c.count), int64(c.cursor))
+			c.lowID, c.highID-c.lowID, int64(c.count), int64(c.cursor))
 	}
 	s.encoded = out
 }
@@ -77,9 +77,10 @@ func (s *Store) readWheel(in *blob.Reader) {
 			c := &chunk{
 				Ref:     in.Ref(),
 				head:    Key{Due: slot.start + in.Int(), Rank: in.Int(), ID: in.Int()},
-				lastDue: slot.start + in.Int(), lowID: in.Int(),
+				lastDue: slot.start + in.Int(), lowID: in.Int(), highID: in.Int(),
 				count: int(in.Int()), cursor: int(in.Int()),
 			}
+			c.highID += c.lowID
 			slot.attach(c)
 			heap.Push(&w.merge, c)
 			w.count += int64(c.count)

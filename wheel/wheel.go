@@ -51,7 +51,7 @@ func (w *Wheel) add(item Item, now int64) {
 	c := s.open
 	switch {
 	case c == nil:
-		c = &chunk{Ref: blob.Ref{ID: w.store.blobs.NextID()}, head: item.Key, lowID: item.ID}
+		c = &chunk{Ref: blob.Ref{ID: w.store.blobs.NextID()}, head: item.Key, lowID: item.ID, highID: item.ID}
 		s.open = c
 		s.attach(c)
 		heap.Push(&w.merge, c)
@@ -153,43 +153,6 @@ func (w *Wheel) take() Item {
 // Discard notes that an item with a payload of about this size is no longer
 // live. Once enough are, the wheel gives their space back.
 func (w *Wheel) Discard(payloadBytes int64) { w.deadBytes += payloadBytes }
-
-// Scan is a search for items by id, which goes on over several calls. A copy of it
-// keeps its progress, and so can resume from there.
-type Scan struct {
-	FromID, BelowID int64
-	DueFrom         int64
-
-	searched uint64 // the chunks up to this id
-}
-
-// Scan shows visit the live items that scan asks for, in no particular order,
-// and leaves them in the wheel. It reports whether the search is over. It stops
-// sooner after reading maxBytes or many small chunks, or when visit returns false;
-// the next call can then show an item again. An item that moves between calls can
-// be missed.
-func (w *Wheel) Scan(scan *Scan, maxBytes int, visit func(Item) bool) (over bool) {
-	const maxChunks = 256
-	chunks := lowest(w.merge, maxChunks, func(c *chunk) (int64, bool) {
-		return int64(c.ID), c.ID > scan.searched && c.lowID < scan.BelowID && c.lastDue >= scan.DueFrom
-	})
-	for _, c := range chunks {
-		if maxBytes <= 0 {
-			return false
-		}
-		maxBytes -= c.bytesLeft()
-		for rest := w.store.remainder(c); len(rest) > 0; {
-			var item Item
-			item, rest = readItem(rest)
-			wanted := scan.FromID <= item.ID && item.ID < scan.BelowID && item.Due >= scan.DueFrom
-			if wanted && w.live(item.ID) && !visit(item) {
-				return false
-			}
-		}
-		scan.searched = c.ID
-	}
-	return len(chunks) < maxChunks
-}
 
 // Drop takes the wheel and all its items out of the store.
 func (w *Wheel) Drop() {

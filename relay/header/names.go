@@ -38,8 +38,8 @@ const (
 	Private                // added by the relay, for itself
 )
 
-// RoleOf is [Rules.RoleOf] under [Rules1].
-func RoleOf(name string) Role { return Rules1.RoleOf(name) }
+// RoleOf is [Rules.RoleOf] under [LatestRules].
+func RoleOf(name string) Role { return LatestRules.RoleOf(name) }
 
 // RoleOf returns the role of a header's name, ignoring case, '-' and '_'.
 func (r Rules) RoleOf(name string) Role {

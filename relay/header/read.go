@@ -44,12 +44,12 @@ type Schedule struct {
 // where the header is absent.
 type values [fieldCopy + 1][]byte
 
-// Read is [ReadBy] under [Rules1].
+// Read is [ReadBy] under [LatestRules].
 func Read[H ~struct {
 	Key   string
 	Value []byte
 }](headers []H) (Schedule, error) {
-	return ReadBy(Rules1, headers)
+	return ReadBy(LatestRules, headers)
 }
 
 // ReadBy returns the schedule in a record's headers. To have no time is not an

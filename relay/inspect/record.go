@@ -40,7 +40,7 @@ type ParsedRecord struct {
 }
 
 func (in *Inspector) parse(topicID [16]byte, record *kgo.Record) *ParsedRecord {
-	parsed := partition.Parse(topicID, record)
+	parsed := partition.Parse(&offsets.Checkpoint{TopicID: topicID, Epoch: 1}, record)
 	r := in.newParsedRecord(record, Location{Topic: record.Topic, Partition: record.Partition, Offset: parsed.Source}, parsed.Schedule, parsed.Err)
 	r.Sent, r.copied, r.stamped, r.control = time.UnixMilli(parsed.Sent), parsed.Copied, parsed.Stamped, parsed.IsControl()
 	if parsed.Cancel {

@@ -42,11 +42,11 @@ func (in *Inspector) replay(ctx context.Context, topic *cluster.DelayTopic, part
 	replay := store.NewReplay(topic.Name, partitions[0].TopicID, policy)
 	now := time.Now().UnixMilli()
 	pending := make(map[int32]*offsets.Set)
+	for _, p := range topic.Partitions {
+		replay.Know(p.Number, p.Checkpoint)
+	}
 	for _, p := range partitions {
-		from, err := replay.Begin(p.Number, p.State, now)
-		if err != nil {
-			return nil, p.Wrap(err)
-		}
+		from := replay.Begin(p.Number, p.Start, p.End, now)
 		_, to := p.Span()
 		if err := in.reader.ReadEach(ctx, p.PartitionLog, from, to, progress, func(record *kgo.Record) error { return replay.Read(record, now) }); err != nil {
 			return nil, err

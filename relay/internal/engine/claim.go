@@ -7,7 +7,6 @@ import (
 
 	"github.com/twmb/franz-go/pkg/kerr"
 
-	"example.com/kdelay/offsets"
 	"example.com/kdelay/relay/connect"
 	"example.com/kdelay/relay/internal/catalog"
 	"example.com/kdelay/relay/internal/kafka"
@@ -30,6 +29,13 @@ type claim struct {
 	failing                   spell // to resume
 	highWatermark, lastStable int64
 
+	// heldAt is the offset of an open transaction at the last poll, or NoOffset.
+	heldAt    int64
+	blockedAt time.Duration // when reading last stood there
+	probe     probe
+	resetTo   int64 // where an operator had moved the offset, at resetAt
+	resetAt   time.Duration
+
 	takingOver bool // it has been given the last owner's last commit
 	followedAt time.Duration
 	// ready and caughtUp outlast being resumed again. announced means that the
@@ -37,10 +43,10 @@ type claim struct {
 	ready, caughtUp, announced bool
 	behind                     int // reviews in a row
 
-	ingest, reload *kafka.Subscription
-	reloadSession  uint64
-	reloadAt       time.Duration
-	evicting       spell
+	ingest, reload, lookout *kafka.Subscription
+	reloadSession           uint64
+	reloadAt                time.Duration
+	evicting                spell
 
 	slowTopic string // the last that was slow to take its writes, if that may still be so
 	slowAt    time.Duration
@@ -70,6 +76,7 @@ func (s *spell) lasted(now Time) time.Duration {
 func (e *Engine) suspend(c *claim, pause time.Duration) {
 	e.unsubscribe(&c.ingest)
 	e.unsubscribe(&c.reload)
+	e.unsubscribe(&c.lookout)
 	if c.resumed && !c.inFlight {
 		c.Revoke()
 	}
@@ -111,7 +118,8 @@ func (e *Engine) lookUpClaims() {
 
 func (e *Engine) sendLookUps(groups byLeader[*claim], stable bool) {
 	for _, group := range groups {
-		request := &LookUp{Leader: group.leader, Queries: map[catalog.TopicPartition]kafka.LogQuery{}, Stable: stable, claims: group.values}
+		request := &LookUp{Leader: group.leader, Queries: map[catalog.TopicPartition]kafka.LogQuery{}, Stable: stable}
+		request.then = func(results map[catalog.TopicPartition]kafka.LogResult) { e.lookedUp(request, group.values, results) }
 		for _, c := range group.values {
 			position, epoch := c.Position()
 			c.lookUp, request.Queries[c.tp] = request, kafka.LogQuery{TopicID: c.topic.ID, Position: position, Epoch: epoch}
@@ -120,14 +128,14 @@ func (e *Engine) sendLookUps(groups byLeader[*claim], stable bool) {
 	}
 }
 
-func (e *Engine) lookedUp(event *LookedUp) {
-	for _, c := range event.Request.claims {
-		switch result := event.Results[c.tp]; {
-		case c.lookUp != event.Request:
+func (e *Engine) lookedUp(request *LookUp, claims []*claim, results map[catalog.TopicPartition]kafka.LogResult) {
+	for _, c := range claims {
+		switch result := results[c.tp]; {
+		case c.lookUp != request:
 		case result.Err != nil:
 			e.lookUpFailed(c, result.Err)
 		case c.resumed:
-			e.follow(c, event.Request.Queries[c.tp], result.LogState)
+			e.follow(c, request.Queries[c.tp], result.LogState)
 		default:
 			e.resume(c, result.LogState)
 		}
@@ -152,15 +160,13 @@ func (e *Engine) lookUpFailed(c *claim, err error) {
 func (e *Engine) resume(c *claim, log partition.LogState) {
 	how, err := c.topic.Resume(c.Partition, log, c.role, e.nowMs)
 	if c.failing, c.lookUp = (spell{}), nil; err != nil {
-		cure := "reset that partition's offset, which delivers again all that lies after it"
-		if errors.Is(err, offsets.ErrNewerFormat) {
-			cure = "run the release that wrote it, or a later one"
-		}
-		e.raise(ProblemCheckpoint, c.tp.Topic, fmt.Sprint(c.tp.Partition), 6*time.Second, fmt.Sprintf("partition %d of %s is left alone, as %v; %s", c.tp.Partition, c.tp.Topic, err, cure))
+		e.noteUnreadable(c, err, 6*time.Second)
 		e.suspend(c, 2*time.Second)
 		return
 	}
 	e.noteResumption(c, how)
+	e.pollSoon()
+	c.heldAt = partition.NoOffset
 	c.resumed, c.highWatermark, c.lastStable, c.unknown, c.followedAt = true, log.End, log.End, nil, e.now.Uptime
 	if !how.Warm {
 		c.ready, c.caughtUp = false, false
@@ -180,11 +186,11 @@ func (e *Engine) noteResumption(c *claim, how partition.Resumption) {
 	if c.role == partition.Standby {
 		return // the rest is for the owner to say
 	}
-	if how.Reset {
-		log.Info("the group's offset was reset, so every record from there on is pending", "offset", c.Checkpoint().Low)
-	}
-	if how.StoodIn {
-		log.Warn("the group has no commit, so the store's checkpoint stands in; if that is stale, some records are delivered again")
+	if how.ResetTo != partition.NoOffset {
+		c.resetTo, c.resetAt = how.ResetTo, e.now.Uptime
+		log.Info("the group's offset was reset, so every record from there on is pending", "offset", how.ResetTo)
+	} else if how.Restored {
+		log.Warn("the group's commit is gone or the topic was adopted, so the partition goes on from the last checkpoint in its log or in the store")
 	}
 	if how.TruncatedAt != partition.NoOffset {
 		log.Warn("Kafka has truncated the partition; pending records that the store holds are written again", "offset", how.TruncatedAt)

@@ -37,7 +37,7 @@ func (c *counters) count(writes []partition.Write, now int64) {
 			c.delivered++
 		case write.Kind == partition.DeadLetter:
 			c.deadLetters[string(write.Reason)]++
-		case write.Reason != partition.Cancel && write.Reason != partition.Control:
+		case write.IsCopy():
 			c.copies[string(write.Reason)]++
 		}
 	}

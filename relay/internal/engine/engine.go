@@ -42,7 +42,8 @@ type Settings struct {
 	StepRecords int
 }
 
-// Time is a reading of both clocks. Records are due by Wall. Everything else goes
+// Time is a reading of both clocks. Records are due by Wall, or by a broker's clock if
+// that is earlier. Everything else goes
 // by Uptime, which never steps.
 type Time struct {
 	Wall   time.Time
@@ -70,7 +71,8 @@ type Engine struct {
 	settings Settings
 	log      *slog.Logger
 	now      Time
-	nowMs    int64
+	nowMs    int64 // by which records are due
+	clocks   clocks
 
 	requests []Request
 	timers   []timer
@@ -106,6 +108,7 @@ type timer struct {
 func New(settings Settings) *Engine {
 	return &Engine{
 		settings: settings, log: settings.Logger, catalog: &catalog.Catalog{},
+		clocks:  clocks{brokers: map[int32]*brokerClock{}},
 		member:  member{assigned: map[catalog.TopicPartition]bool{}},
 		readers: map[*kafka.Subscription]reader{}, barriers: map[barrierLine]time.Duration{},
 		watermarks: watermarks{polling: map[int32]bool{}},
@@ -113,8 +116,6 @@ func New(settings Settings) *Engine {
 		problems: problems{}, counters: map[string]*counters{},
 	}
 }
-
-func (e *Engine) setTime(now Time) { e.now, e.nowMs = now, now.Wall.UnixMilli() }
 
 // Handle takes an event. What follows from it comes with the next step.
 func (e *Engine) Handle(now Time, event Event) {
@@ -135,7 +136,7 @@ func (e *Engine) Handle(now Time, event Event) {
 	case *CatalogRefreshed:
 		e.catalogRefreshed(event)
 	case *LookedUp:
-		e.lookedUp(event)
+		event.Request.then(event.Results)
 	case *OffsetsListed:
 		event.Request.then(event.Listed)
 	case *Fetched:
@@ -162,7 +163,10 @@ func (e *Engine) Step(now Time) Ready {
 	if e.store.open != nil {
 		e.lookUpClaims()
 		busy := e.takeFetches()
+		e.takeStamps()
 		busy = e.advanceTopics() || busy
+		e.tendClocks()
+		e.lookUpSiblings()
 		e.requestEndOffsets()
 		deliveryAt = e.schedule()
 		e.pollWatermarks()
@@ -188,15 +192,6 @@ func (e *Engine) send(request Request) { e.requests = append(e.requests, request
 
 // wakeBy has the next step come no later than this uptime.
 func (e *Engine) wakeBy(at time.Duration) { e.wakeAt = min(e.wakeAt, at) }
-
-// uptimeAt returns the uptime at which the wall clock will reach a millisecond.
-func (e *Engine) uptimeAt(ms int64) time.Duration {
-	const centuryMs = 100 * 365 * 86_400_000
-	if ms > e.nowMs+centuryMs {
-		return Forever
-	}
-	return e.now.Uptime + time.UnixMilli(max(ms, e.nowMs)).Sub(e.now.Wall)
-}
 
 func (e *Engine) since(uptime time.Duration) time.Duration { return e.now.Uptime - uptime }
 

@@ -65,7 +65,7 @@ func (e *Engine) takeFetches() (busy bool) {
 func (e *Engine) mustWait(consumer ConsumerID) bool {
 	kind := slices.Index(scanPurposes[:], consumer.Purpose)
 	if kind < 0 {
-		return e.store.open.Full()
+		return consumer.Purpose != Lookout && e.store.open.Full()
 	}
 	t := e.topic(consumer.Topic)
 	return t != nil && t.ScanFull(partition.ScanKind(kind))
@@ -98,14 +98,16 @@ func (e *Engine) startIngest(c *claim) {
 			c.Ingest(records, e.nowMs)
 			c.highWatermark = max(c.highWatermark, highWatermark)
 		},
-		fail: func(err error) {
-			pause := time.Second
-			if e.readFailed(c.topic, err) {
-				pause = 20 * time.Millisecond
-			}
-			e.suspend(c, pause)
-		},
+		fail: func(err error) { e.resumeAfter(c, err) },
 	})
+}
+
+func (e *Engine) resumeAfter(c *claim, err error) {
+	pause := time.Second
+	if e.readFailed(c.topic, err) {
+		pause = 20 * time.Millisecond
+	}
+	e.suspend(c, pause)
 }
 
 // readFailed reports whether the cause is merely that the log has moved on, which

@@ -72,7 +72,7 @@ type (
 		// Stable refuses a commit that an open transaction may yet replace.
 		Stable bool
 
-		claims []*claim
+		then func(map[catalog.TopicPartition]kafka.LogResult)
 	}
 
 	// ListOffsets asks one broker for each of some offsets in turn: [OffsetsListed].
@@ -126,6 +126,7 @@ const (
 	IDScan
 	Backfill
 	Reload
+	Lookout // with read_uncommitted
 )
 
 // Offsets is a broker's answer for one [kafka.OffsetSpec].

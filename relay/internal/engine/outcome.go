@@ -65,17 +65,20 @@ func (e *Engine) transactionEnded(t *Transact, outcome *kafka.Outcome) {
 		e.backOff(outcome)
 	}
 	for i := range t.claims {
-		e.endBatch(t, i, outcome.Result)
+		e.endBatch(t, i, outcome)
 	}
 }
 
-func (e *Engine) endBatch(t *Transact, i int, result kafka.Result) {
-	c, batch := t.claims[i], t.batches[i]
-	c.inFlight, batch.Next = false, t.Parts[i].Checkpoint
+func (e *Engine) endBatch(t *Transact, i int, outcome *kafka.Outcome) {
+	c, batch, result := t.claims[i], t.batches[i], outcome.Result
+	c.inFlight, batch.Result = false, t.Parts[i].Result
 	delete(e.scheduler.inFlight, c.tp)
 	switch result {
 	case kafka.Committed:
 		c.topic.counters.count(batch.Writes, e.nowMs)
+		if batch.BacksUp {
+			e.noteProbe(c, outcome)
+		}
 		c.bisection.cleared(len(batch.Writes))
 	case kafka.Unknown:
 		c.unknown = newCounters()

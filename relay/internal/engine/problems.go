@@ -73,8 +73,10 @@ func (e *Engine) listProblems() (list []Problem) {
 	e.noteOutages()
 	e.noteStanding()
 	e.noteShedding()
+	e.noteClocks()
 	for _, t := range e.topics {
 		e.noteHolds(t)
+		e.noteOwnership(t)
 		e.noteEvictions(t)
 		if slices.ContainsFunc(t.active(), func(c *claim) bool { return c.resumed && c.ClockBehind(e.nowMs) }) {
 			e.raise(ProblemClock, t.Name, "", time.Minute, fmt.Sprintf(

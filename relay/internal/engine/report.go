@@ -6,6 +6,7 @@ import (
 	"slices"
 	"time"
 
+	"example.com/kdelay/offsets"
 	"example.com/kdelay/relay/internal/catalog"
 	"example.com/kdelay/relay/internal/partition"
 )
@@ -60,8 +61,9 @@ func (e *Engine) updateForecasts() {
 
 func (t *topic) pending() (count int64) {
 	for _, c := range t.active() {
-		pending, _ := c.Pending()
-		count += pending
+		if pending, _ := c.Pending(); !c.resumed || c.Refusal() == nil {
+			count += pending
+		}
 	}
 	return count
 }
@@ -90,8 +92,11 @@ func (e *Engine) topicStatus(name string) TopicStatus {
 			*of = at
 		}
 	}
-	status.Owned, status.Pending = len(t.active()), t.pending()
+	status.Owned, status.Pending, status.Rate = len(t.active()), t.pending(), t.perSecond
 	for _, c := range t.claims {
+		if c.resumed && c.Refusal() != nil {
+			continue // its records are not this group's
+		}
 		position, _ := c.Position()
 		unread := max(0, c.highWatermark-position)
 		if c.role == partition.Standby {
@@ -99,8 +104,14 @@ func (e *Engine) topicStatus(name string) TopicStatus {
 			continue
 		}
 		status.Unread += unread
+		controls := c.Controls()
+		if status.Filters = max(status.Filters, int(controls.Filters)); controls.PausedUntil > e.nowMs {
+			if status.Paused = true; controls.PausedUntil != offsets.Indefinitely {
+				status.PausedUntil = time.UnixMilli(controls.PausedUntil)
+			}
+		}
 		if due := c.NextDue(); due != 0 {
-			earliest(&status.NextDue, time.UnixMilli(due))
+			earliest(&status.NextDue, time.UnixMilli(due).Add(e.clocks.lag))
 		}
 		if oldest := c.OldestTimestamp(); oldest != 0 && status.Retention > 0 {
 			earliest(&status.RetainedUntil, time.UnixMilli(oldest).Add(status.Retention))

@@ -87,16 +87,14 @@ func (e *Engine) schedule() (at time.Duration) {
 	var idle []*claim
 	wakeMs := int64(partition.Never)
 	checkpoints := e.now.Uptime >= s.checkpointAt && s.lanes[fastLane].inFlight < perLane
-	for _, t := range e.topics {
-		for _, c := range t.claims {
-			if !c.resumed || c.inFlight || c.role == partition.Standby {
-				continue
-			}
-			if ms := c.WakeAt(e.nowMs); ms <= e.nowMs {
-				due[c.lane()] = append(due[c.lane()], c)
-			} else if wakeMs = min(wakeMs, ms); checkpoints {
-				idle = append(idle, c)
-			}
+	for c := range e.claims() {
+		if !c.resumed || c.inFlight || c.role == partition.Standby {
+			continue
+		}
+		if ms := c.WakeAt(e.nowMs); ms <= e.nowMs {
+			due[c.lane()] = append(due[c.lane()], c)
+		} else if wakeMs = min(wakeMs, ms); checkpoints {
+			idle = append(idle, c)
 		}
 	}
 	// The slow lane goes first. It is seldom free, so it cannot starve the other.
@@ -186,7 +184,7 @@ func (e *Engine) transact(lane laneID, due, idle []*claim) (started bool) {
 		e.addPart(t, c, limit)
 	}
 	for _, c := range idle {
-		e.addPart(t, c, partition.Limit{CheckpointOnly: true})
+		e.addPart(t, c, partition.Limit{CheckpointOnly: true, Last: s.stopping})
 	}
 	// A store that has failed can make a partition look empty.
 	if len(t.Parts) == 0 || e.store.open.Err() != nil {
@@ -217,14 +215,17 @@ func (e *Engine) addPart(t *Transact, c *claim, limit partition.Limit) {
 		c.servedAt = e.now.Uptime
 		t.full = t.full || len(batch.Writes) >= limit.Writes || batch.Bytes >= limit.Bytes
 	}
+	if batch.BacksUp {
+		c.probe = probe{broker: e.catalog.Leader(c.tp), sent: e.now.Uptime}
+	}
 	_, epoch := c.Position()
-	t.Parts = append(t.Parts, kafka.Part{TopicPartition: c.tp, Writes: batch.Writes, Checkpoint: batch.Next, LeaderEpoch: epoch})
+	t.Parts = append(t.Parts, kafka.Part{TopicPartition: c.tp, Writes: batch.Writes, Result: batch.Result, LeaderEpoch: epoch})
 	t.claims, t.batches = append(t.claims, c), append(t.batches, batch)
 	t.writes, t.bytes = t.writes+len(batch.Writes), t.bytes+batch.Bytes
 }
 
-// commitLastCheckpoints saves the next owners some reading, and makes `kdelay
-// status` exact while no relay runs.
+// commitLastCheckpoints leaves backups that settle all that was delivered. It also saves
+// the next owners some reading, and makes `kdelay status` exact while no relay runs.
 func (e *Engine) commitLastCheckpoints() (at time.Duration) {
 	s := &e.scheduler
 	if len(s.inFlight) > 0 || s.stopped {
@@ -234,11 +235,10 @@ func (e *Engine) commitLastCheckpoints() (at time.Duration) {
 		return s.lastEnded + checkpointOnlyGap
 	}
 	var claims []*claim
-	for _, t := range e.topics {
-		for _, c := range t.claims {
-			if c.resumed {
-				claims = append(claims, c)
-			}
+	for c := range e.claims() {
+		if c.resumed {
+			c.BackUpSoon()
+			claims = append(claims, c)
 		}
 	}
 	if s.stopped = true; s.idleProducers > 0 && s.failures == 0 && e.member.state == joined {

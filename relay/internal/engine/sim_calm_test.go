@@ -1,10 +1,13 @@
 package engine_test
 
 import (
+	"cmp"
+	"math"
 	"slices"
 
 	"example.com/kdelay/offsets"
 	"example.com/kdelay/relay/header"
+	"example.com/kdelay/relay/internal/partition"
 )
 
 // heal ends every fault.
@@ -20,6 +23,13 @@ func (w *world) heal() {
 	}
 	w.endLooseTransactions()
 	w.rebalance()
+}
+
+func (w *world) liftControls() {
+	if w.commanded {
+		w.command(partition.Command{Action: partition.Resume})
+		w.command(partition.Command{Action: partition.SetRate})
+	}
 }
 
 // settle lets the relays do all that they can without any time passing.
@@ -100,7 +110,7 @@ func (w *world) await(what string, outstanding func(*order) bool) {
 func (w *world) awaitCheckpoints(what string, done func(*log, offsets.Checkpoint) bool) {
 	w.awaitThat(what, func() any {
 		for _, l := range w.kafka.logs {
-			if c, err := offsets.Parse(l.commit.offset, l.commit.metadata); err != nil || c.Read < l.end() || !done(l, c) {
+			if c, err := l.checkpoint(0); err != nil || c.Read < l.end() || !done(l, c) {
 				return []any{l.number, l.end(), c, err}
 			}
 		}
@@ -112,9 +122,13 @@ func (w *world) awaitCheckpoints(what string, done func(*log, offsets.Checkpoint
 // fault, then quiet.
 func (w *world) recover() {
 	down := w.conditions.other
+	w.expelIntruder()
 	w.heal()
+	w.liftControls()
 	healedAt := w.now
-	late := func(o *order) bool { return o.due <= healedAt && w.isOwed(o) }
+	late := func(o *order) bool {
+		return o.due <= healedAt && w.isOwed(o) && !w.fateOf(o, math.MaxInt64).moved
+	}
 	if down != up {
 		w.conditions.other = down
 		w.await("with another target down", func(o *order) bool { return o.target != otherTarget && late(o) })
@@ -127,7 +141,7 @@ func (w *world) recover() {
 			w.send(w.kafka.logs[o.record.Partition], &order{id: o.id, cancel: true})
 		}
 	}
-	distant := func(o *order) bool { return o.due > epochMs+yearMs/2 }
+	distant := func(o *order) bool { return cmp.Or(w.fateOf(o, math.MaxInt64).due, o.due) > epochMs+yearMs/2 }
 	w.await("in the calm", func(o *order) bool { return !distant(o) && w.isOwed(o) })
 	onlyDistantLeft := func(_ *log, c offsets.Checkpoint) bool {
 		return (c.Pending == 0 || c.NextDue > epochMs+yearMs/2) && c.Frontier.Due <= w.now
@@ -140,6 +154,7 @@ func (w *world) recover() {
 		w.awaitCheckpoints("after a hardship", onlyDistantLeft)
 	}
 	w.expectQuiet()
+	w.expectBackups()
 
 	if slices.ContainsFunc(w.orders, distant) {
 		w.pass(2 * yearMs)
@@ -168,8 +183,18 @@ func (w *world) probe() {
 	}
 }
 
+// expectBackups checks that the log alone now says what has left.
+func (w *world) expectBackups() {
+	for _, o := range w.orders {
+		if l := w.kafka.logs[o.record.Partition]; !w.group.sticky && (int64(l.backupAt) < l.start || o.concludedIn >= l.backedUpTo) {
+			w.failf("the last backup of p%d is gone, or does not cover %v", l.number, o)
+		}
+	}
+}
+
 // expectQuiet allows for some last checkpoints and copies, and for the end of a scan.
 func (w *world) expectQuiet() {
+	w.runFor(3000, 1000) // for the last backup
 	for ticks, quiet := 0, 0; quiet < 4; ticks++ {
 		if ticks == 20 {
 			w.failf("idle relays go on asking or committing")

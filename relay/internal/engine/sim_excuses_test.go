@@ -1,6 +1,7 @@
 package engine_test
 
 import (
+	"example.com/kdelay/offsets"
 	"example.com/kdelay/relay/internal/partition"
 	"example.com/kdelay/wheel"
 	"example.com/kdelay/wheel/wheeltest"
@@ -11,41 +12,59 @@ import (
 
 func (w *world) eachOrderOf(l *log, visit func(*order)) {
 	for _, o := range w.orders {
-		if o.record.Partition == l.number && !o.cancel {
+		if o.record.Partition == l.number && !o.cancel && !o.move {
 			visit(o)
 		}
 	}
 }
 
-// noteReset: every record from the new offset on is pending again, once.
-func (w *world) noteReset(l *log) {
-	w.replayed[l.number], w.lastOut[l.number] = true, turn{}
+// noteLostCommit: only what left after the last backup may come once more. It reports
+// whether there is such a backup, without which all may.
+func (w *world) noteLostCommit(l *log) (backedUp bool) {
+	backedUp = int64(l.backupAt) >= l.start && !w.damaged[l.number]
+	w.replayed[l.number], w.forgotten[l.number], w.lastOut[l.number] = true, w.forgotten[l.number] || !backedUp, turn{}
 	w.eachOrderOf(l, func(o *order) {
-		o.allowed = o.place >= l.commit.offset
-		o.skipped = o.skipped || !o.allowed
-		// A dead letter out of turn is settled by an append, which a replay honours.
-		o.owed = o.allowed && !o.adrift && (o.owed || !o.deadLettered)
-		// A copy can lie past the new offset, and what superseded it before.
-		o.revivable = o.revivable || o.record.Offset < l.commit.offset || w.policy.RetentionMs > 0
+		if !backedUp {
+			o.owed = o.owed && o.concludedAt == 0 && !o.skipped
+		}
+		if o.concludedIn >= l.backedUpTo || !backedUp {
+			o.allowed, o.unordered = true, true
+			w.excuseControls(o)
+		}
 	})
+	if !backedUp {
+		for _, e := range l.entries[:l.start] {
+			w.excuseDeleted(e) // a store that stands in may be older than the log
+		}
+	}
+	return backedUp
 }
 
-// noteExpiry: what is pending stays so, and the rest may come once more.
-func (w *world) noteExpiry(l *log) {
-	w.replayed[l.number], w.lastOut[l.number] = true, turn{}
+// noteReset: every record from the new offset on is pending again, once, and what is
+// pending below it stays so.
+func (w *world) noteReset(l *log, offset int64) {
+	backedUp := w.noteLostCommit(l)
 	w.eachOrderOf(l, func(o *order) {
-		o.allowed, o.unordered = true, true
-		o.owed = o.owed && o.concludedAt == 0 && !o.skipped
+		switch o.unordered = true; {
+		case o.place >= offset:
+			// A record that left out of turn is settled by an append, which a replay honours.
+			o.allowed, o.owed = true, !o.adrift && (o.owed || !o.deadLettered && o.expiresAt == 0)
+			if o.concludedAt != 0 {
+				w.excuseControls(o)
+			}
+		case !backedUp:
+			o.skipped, o.owed = true, false
+		}
+		// A copy can lie past the new offset, and what superseded it before.
+		o.revivable = o.revivable || o.record.Offset < offset && (!backedUp || o.place >= offset) || w.policy.RetentionMs > 0
 	})
-	for _, e := range l.entries[:l.start] {
-		w.excuseDeleted(e) // a store that stands in may be older than the log
-	}
 }
 
 // excuseDeleted: a record that Kafka deleted early survives only in a wheel.
 func (w *world) excuseDeleted(e entry) {
 	if o := e.order; o != nil && e.txn.counts() {
 		o.weak, o.revivable, o.unordered = true, true, true
+		w.excuseControls(o)
 		o.owed = o.owed && o.place > e.Offset
 		if o.place != o.record.Offset {
 			o.adrift, o.owed = true, false
@@ -64,6 +83,7 @@ func (w *world) noteTruncation(l *log, cut int64) {
 	w.eachOrderOf(l, func(o *order) {
 		o.revivable, o.unordered = true, true
 		o.allowed = o.allowed || o.deadLettered
+		w.excuseControls(o)
 	})
 }
 
@@ -75,13 +95,14 @@ func (w *world) noteBlindStandIn(l *log, position int64) {
 
 // judgeReplay asks what a new owner with an empty disk would find pending. That
 // catches at once what would otherwise take a crash at just this moment.
-func (w *world) judgeReplay(l *log) {
+func (w *world) judgeReplay(l *log, checkpoint offsets.Checkpoint) {
 	store, err := partition.Open(wheeltest.NewMemory(), wheel.DefaultLimits(), "group", func() uint64 { return 0 })
 	if err != nil {
 		w.failf("a new store: %v", err)
 	}
 	replay := store.NewReplay(delayTopic, topicID, w.policy)
-	from, err := replay.Begin(l.number, l.state(-1), 0)
+	replay.Know(l.number, checkpoint)
+	from := replay.Begin(l.number, l.start, l.end(), 0)
 	for _, e := range l.entries[from:] {
 		if err == nil && e.txn.counts() {
 			err = replay.Read(e.Record, 0)
@@ -94,6 +115,9 @@ func (w *world) judgeReplay(l *log) {
 	for _, e := range l.entries[from:] {
 		o := e.order
 		if !pending.Has(e.Offset) || o.adrift {
+			continue
+		}
+		if _, verdict, _ := replay.Apply(e.Record, w.now); verdict == partition.Cancelled {
 			continue
 		}
 		if !o.allowed || e.Offset != o.place {

@@ -3,7 +3,7 @@ package engine_test
 import (
 	"slices"
 
-	"example.com/kdelay/offsets"
+	"example.com/kdelay/relay/internal/engine"
 )
 
 // pass moves the time on. Under retention, it keeps the one condition of the
@@ -85,6 +85,7 @@ func (w *world) stepClock() {
 	w.latestClock()
 	r, size := pick(w, w.relays...), pick(w, 0, 2*w.unitMs, 10*w.unitMs, 100_000)
 	r.skewMs = w.Int64N(2*size+1) - size
+	w.clocksDiffer = true
 	w.farSkewed = w.farSkewed || size >= 2000
 	w.logf("the clock of relay %d is off by %d", r.number, r.skewMs)
 }
@@ -102,24 +103,38 @@ func (w *world) emptyGroup() {
 	w.endLooseTransactions()
 }
 
+// stopCleanly gives a relay a moment for its last checkpoints.
+func (r *relay) stopCleanly() {
+	r.handle(&engine.Stop{})
+	for range 200 {
+		if r.round(); r.engine.Stopped() {
+			return
+		}
+		r.w.now += 5
+	}
+}
+
 func (w *world) resetOffset() {
 	w.emptyGroup()
 	l := w.anyLog()
-	reset := commit{offset: pick(w, l.start, l.start+w.Int64N(l.end()-l.start+1)), epoch: -1}
-	if _, err := offsets.Parse(l.commit.offset, l.commit.metadata); err == nil && reset.offset != l.commit.offset && w.oneIn(3) {
-		reset.metadata = l.commit.metadata // as some tools do
+	reset := commit{offset: pick(w, l.start, l.end(), l.start+w.Int64N(l.end()-l.start+1)), epoch: -1}
+	if _, err := l.checkpoint(0); err == nil && reset.offset != l.commits[0].offset && w.oneIn(3) {
+		reset.metadata = l.commits[0].metadata // as some tools do
 	}
-	l.commit = reset
+	l.commits[0] = reset
 	w.logf("p%d is reset to %d", l.number, reset.offset)
-	w.noteReset(l)
+	w.noteReset(l, reset.offset)
 }
 
 func (w *world) expireCommit() {
 	w.emptyGroup()
-	l := w.anyLog()
-	l.commit = noCommit
+	w.forgetCommit(w.anyLog())
+}
+
+func (w *world) forgetCommit(l *log) {
+	l.commits[0] = noCommit
 	w.logf("the commit of p%d expires", l.number)
-	w.noteExpiry(l)
+	w.noteLostCommit(l)
 }
 
 // deleteRecords is retention after too long an outage, or an operator's doing.
@@ -129,6 +144,7 @@ func (w *world) deleteRecords() {
 		w.excuseDeleted(l.entries[l.start])
 	}
 	w.damaged[l.number] = true
+	w.eachOrderOf(l, w.excuseControls)
 	w.logf("p%d now starts at %d", l.number, l.start)
 }
 
@@ -141,10 +157,10 @@ func (w *world) truncate() {
 	w.endLooseTransactions()
 	l := w.anyLog()
 	cut := max(l.start, l.end()-w.Int64N(12))
-	if l.commit.epoch < 0 {
+	if c := l.commits[0]; c.epoch < 0 {
 		// Nothing can tell that a commit without an epoch has been overtaken by the cut.
-		cut = max(cut, min(l.commit.offset, l.end()))
-		if checkpoint, err := offsets.Parse(l.commit.offset, l.commit.metadata); err == nil {
+		cut = max(cut, min(c.offset, l.end()))
+		if checkpoint, err := l.checkpoint(0); err == nil {
 			cut = max(cut, min(checkpoint.Read, l.end()))
 		}
 	}
@@ -155,6 +171,7 @@ func (w *world) truncate() {
 	w.logf("p%d is cut from %d to %d", l.number, l.end(), cut)
 	w.noteTruncation(l, cut)
 	l.entries, l.stable, l.epochEnds = l.entries[:cut], cut, append(l.epochEnds, cut)
+	l.commands = slices.DeleteFunc(l.commands, func(c *command) bool { return c.offset >= cut })
 	for epoch, end := range l.epochEnds {
 		l.epochEnds[epoch] = min(end, cut)
 	}

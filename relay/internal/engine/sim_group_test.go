@@ -74,6 +74,10 @@ func (r *relay) tellNews() {
 // join gives a static member that has restarted its old assignment, with no rebalance.
 func (r *relay) join(request *engine.JoinGroup) {
 	w, restarted := r.w, r.member
+	if r.group != 0 {
+		r.joinAlone(request)
+		return
+	}
 	r.membership = membership{member: true, memberID: fmt.Sprint("member-", w.next()), request: request, report: r.published, assignment: r.assignment}
 	if restarted {
 		r.assign(r.assignment)

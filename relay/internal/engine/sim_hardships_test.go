@@ -28,6 +28,9 @@ var hardships = []hardship{
 	{"reverted timestamps", (*world).withRevertedTimestamps},
 	{"failover", (*world).withAFailover},
 	{"stranger", (*world).withAStranger},
+	{"campaign", (*world).withACampaign},
+	{"deleted group", (*world).withTheGroupDeleted},
+	{"wrong clock", (*world).withAWrongClock},
 }
 
 const tickMs = 250
@@ -41,6 +44,7 @@ func (h hardship) endure(w *world) {
 		w.seen[h.name]++
 	}
 	w.heal()
+	w.liftControls()
 	w.await("after "+h.name, func(o *order) bool { return o.serial >= first && w.isOwed(o) })
 }
 
@@ -84,7 +88,7 @@ func (w *world) retains() bool { return w.policy.RetentionMs == 0 }
 
 func (w *world) underAQuota() {
 	const bytesPerSecond = 4000
-	if !w.retains() {
+	if !w.retains() || w.traffic.skewedBrokers {
 		return
 	}
 	w.runFor(10_000, w.longTickMs()) // what went before was not under this quota
@@ -99,7 +103,7 @@ func (w *world) underAQuota() {
 }
 
 func (w *world) withASlowTarget() {
-	if !w.retains() {
+	if !w.retains() || w.traffic.skewedBrokers {
 		return
 	}
 	w.conditions.ackMs[0] = pick[int64](w, 150, 1700, 4000, 9000)
@@ -175,7 +179,7 @@ func (w *world) withADeadBroker() {
 // behindOpenTransactions has a producer begin each transaction before it commits the last.
 func (w *world) behindOpenTransactions() {
 	transactionMs := pick[int64](w, 1000, 3000)
-	if !w.retains() {
+	if !w.retains() || w.traffic.skewedBrokers {
 		return
 	}
 	timeless := w.policy.HasDefaultDelay && w.policy.DefaultDelayMs < 5000 && w.oneIn(2)
@@ -257,7 +261,7 @@ func (w *world) withRevertedTimestamps() {
 // withAFailover has a relay leave just before records with ids are due. Its standbys
 // must deliver them on time, and read nothing again.
 func (w *world) withAFailover() {
-	if len(w.relays) < 2 || w.group.sticky || w.settings.Member.Standbys == 0 || w.hasProblem(engine.ProblemDisk, "standbys") {
+	if len(w.relays) < 2 || w.group.sticky || w.traffic.skewedBrokers || w.settings.Member.Standbys == 0 || w.hasProblem(engine.ProblemDisk, "standbys") {
 		return
 	}
 	orders := w.burst(6, func(i int) order {
@@ -287,4 +291,44 @@ func (w *world) withAStranger() {
 	w.awaitGroup()
 	r.stranger = false
 	r.crash()
+}
+
+// withTheGroupDeleted stops the relays cleanly in the middle of a backlog. Nothing may come twice.
+func (w *world) withTheGroupDeleted() {
+	if w.group.sticky || w.excused() {
+		return
+	}
+	w.burst(12, func(i int) order { return order{timing: header.Absolute, ms: w.now + int64(i)*300} })
+	w.runFor(2000, tickMs)
+	for _, r := range w.relays {
+		r.stopCleanly()
+	}
+	w.expectBackups()
+	w.emptyGroup()
+	for _, l := range w.kafka.logs {
+		w.forgetCommit(l)
+	}
+}
+
+// withAWrongClock puts a relay a day ahead, and later has a sound one go on from it.
+func (w *world) withAWrongClock() {
+	if !w.brokersTellTime() || !w.retains() {
+		return
+	}
+	r := w.owner(0)
+	if r.skewMs, w.clocksDiffer = 86_400_000, true; w.oneIn(2) {
+		r.crash()
+	}
+	repeating := &order{id: "wrong-clock", everyMs: 2000}
+	w.send(w.kafka.logs[0], repeating)
+	w.burst(6, dueAt(w.now+30_000, 0))
+	w.awaitProblem(engine.ProblemClock, "ahead of")
+	w.runFor(5000, tickMs)
+	r.skewMs = 0
+	r.crash()
+	before := repeating.concludedIn
+	if w.runFor(25_000, tickMs); repeating.concludedIn == before {
+		w.failf("%v has gone silent after a relay with a wrong clock", repeating)
+	}
+	w.send(w.kafka.logs[0], &order{id: repeating.id, cancel: true})
 }

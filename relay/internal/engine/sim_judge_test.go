@@ -14,18 +14,22 @@ import (
 	"example.com/kdelay/relay/internal/partition"
 )
 
-// judge holds each commit to the promises. It knows records by their values, and
-// reads neither checkpoints nor the relay's private header.
+// judge holds each commit to the promises. It knows records by their values. Of
+// checkpoints and copies it reads only which commands are in force, and a copy's new time.
 type judge struct {
 	orders                       []*order
-	byID                         map[string][]*order
+	byID, moves                  map[string][]*order
 	committedBytes, abortedBytes int64
 	activity                     int   // requests for read barriers, and transactions
 	latest                       int64 // the highest reading of any clock so far
 	lastOut                      [maxPartitions]turn
 	// replayed partitions have had their commit reset or expired, and damaged
 	// ones have lost records before their time.
-	replayed, damaged [maxPartitions]bool
+	// A forgotten one has lost its backup too.
+	replayed, damaged, forgotten [maxPartitions]bool
+
+	served       bool
+	servingGroup int
 }
 
 // turn is a place in the order of delivery.
@@ -41,11 +45,17 @@ type standing struct {
 	concludedAt   int64
 	deadLettered  bool
 	skipped       bool // by a reset
+	// concludedIn is the moment of the last transaction that delivered or dead-lettered it.
+	concludedIn int
 
-	sentAt    int64            // in true time
-	writtenAt int              // moment
-	clocks    [maxRelays]int64 // how late each relay could have thought it was, then
-	arrivedBy int64            // likewise for any relay, when it became readable
+	timed, resent bool  // its last copy has a due time; it may inherit one
+	filtered      int64 // that copy has been through the commands below this offset
+	movedBy       *order
+
+	sentAt    int64                // in true time
+	writtenAt int                  // moment
+	clocks    [maxRelays + 1]int64 // how late each relay could have thought it was, then
+	arrivedBy int64                // likewise for any relay, when it became readable
 	unordered bool
 
 	// Kafka's losses and operators' resets excuse some things. A revivable order
@@ -63,17 +73,29 @@ func (w *world) latestClock() int64 {
 }
 
 func (w *world) enrol(o *order) {
-	if o.id != "" {
+	if o.move {
+		w.moves[o.id] = append(w.moves[o.id], o)
+	} else if o.id != "" {
 		w.byID[o.id] = append(w.byID[o.id], o)
 	}
 	o.sentAt = w.now
-	o.allowed, o.owed, o.place, o.writtenAt = !o.cancel, !o.cancel, o.record.Offset, w.next()
+	o.allowed, o.owed, o.place, o.writtenAt = !o.cancel && !o.move, !o.cancel && !o.move, o.record.Offset, w.next()
 	for i, r := range w.relays {
-		o.clocks[i] = max(r.clock(), r.lastStep)
+		if o.clocks[i] = max(r.clock(), r.lastStep); w.brokersTellTime() {
+			o.clocks[i] = min(o.clocks[i], w.now+1000)
+		}
 	}
-	if o.timing == header.Absolute || o.stamped() || w.policy.ProducerTimestamps {
+	o.clocks[len(w.relays)] = w.now
+	o.resent = o.everyMs > 0 && o.timing == header.Untimed && !o.bad && !w.group.sticky
+	o.timed = !o.bad && (o.timing == header.Absolute || o.timing == header.Relative && o.stamped())
+	if !o.resent && (o.timing == header.Absolute || o.stamped() || w.policy.ProducerTimestamps) {
 		o.due = w.dueFrom(o, o.sent())
 	}
+}
+
+// brokersTellTime reports whether every relay has been able to learn the brokers' time.
+func (w *world) brokersTellTime() bool {
+	return !w.everUnstamped && !w.group.sticky && !w.policy.ProducerTimestamps
 }
 
 func (w *world) dueFrom(o *order, from int64) int64 {
@@ -115,7 +137,8 @@ func (w *world) rivals(a, b *order) bool {
 }
 
 func (w *world) isOwed(o *order) bool {
-	return o.owed && o.txn.counts() && !slices.ContainsFunc(w.byID[o.id], func(other *order) bool { return w.follows(other, o) || w.rivals(other, o) })
+	return o.owed && o.txn.counts() && !slices.ContainsFunc(w.byID[o.id], func(other *order) bool { return w.follows(other, o) || w.rivals(other, o) }) &&
+		!w.mayBeFiltered(o)
 }
 
 // judgeSurvivors checks that rivals have not all superseded one another.
@@ -126,7 +149,7 @@ func (w *world) judgeSurvivors() {
 	for id, orders := range w.byID {
 		valid := func(o *order) bool { return !o.bad && o.txn.counts() }
 		explains := func(o *order) bool {
-			return valid(o) && (o.cancel || o.concludedAt != 0 || o.due > w.now || o.due == 0)
+			return valid(o) && (o.cancel || o.concludedAt != 0 || o.due > w.now || o.due == 0 || w.mayBeFiltered(o) || o.expiresAt > 0 && o.everyMs > 0)
 		}
 		misranked := w.farSkewed && slices.ContainsFunc(orders, func(o *order) bool { return !o.stamped() })
 		if slices.ContainsFunc(orders, valid) && !slices.ContainsFunc(orders, explains) && !misranked {
@@ -142,7 +165,7 @@ func (w *world) excused() bool {
 
 // judgeLog counts what a relay says that it did, and lets none raise a false alarm.
 func (w *world) judgeLog(line string) {
-	for _, event := range []string{"warm=true", "warm=false", "stands in", "truncated", "dropped", "being rebuilt", "took over", "room for only"} {
+	for _, event := range []string{"warm=true", "warm=false", "goes on from", "truncated", "dropped", "being rebuilt", "took over", "room for only"} {
 		if strings.Contains(line, event) {
 			w.seen[event]++
 			if (event == "truncated" || event == "dropped") && !w.excused() || event == "being rebuilt" && !strings.Contains(line, errDisk.Error()) && !strings.Contains(line, "is full") {
@@ -153,19 +176,33 @@ func (w *world) judgeLog(line string) {
 }
 
 func (w *world) judgeCommit(f *flight, p *part) {
-	before, _ := offsets.Parse(p.log.commit.offset, p.log.commit.metadata)
-	p.log.commit = p.commit
+	before, _ := p.log.checkpoint(f.group)
+	p.log.commits[f.group] = p.commit
+	if w.judgeClaim(f, p); p.next.Epoch > 0 && !p.next.Confirmed {
+		return
+	}
 	for _, write := range p.writes {
 		w.seen[cmp.Or(string(write.Reason), "delivery")]++
-		switch o := w.orderOf(write.Record); {
+		o := w.orderOf(write.Record)
+		switch {
+		case write.Reason == partition.BackUp:
+			p.log.backupAt, p.log.backedUpTo = int(write.Record.Offset), f.moment
+			continue
 		case o == nil:
-		case !o.txn.counts() || o.cancel:
-			w.failf("%v was passed on, though it is a cancel or was never committed", o)
-		case write.Kind == partition.Append:
-			o.place, o.unordered = write.Record.Offset, o.unordered || write.Reason == partition.Retry
-			o.due = cmp.Or(o.due, w.dueFrom(o, f.clock))
-		default:
+			w.judgeEndOfSeries(p.log.entries[max(write.Source, 0)].order, write)
+			continue
+		case !o.txn.counts() || o.cancel || o.move:
+			w.failf("%v was passed on, though it holds no record or was never committed", o)
+		}
+		if w.judgeControls(f, p, o, write); write.Kind != partition.Append {
 			w.judgeOutcome(f, o, write)
+			continue
+		}
+		o.place, o.unordered = write.Record.Offset, o.unordered || write.Reason == partition.Retry
+		if o.due == 0 && o.timed {
+			if o.due = partition.Parse(&p.next, write.Record).Due; o.due < w.dueFrom(o, f.clock) || !w.clocksDiffer && o.due != w.dueFrom(o, f.clock) {
+				w.failf("promise 1: %v was given the time %d at %d", o, o.due, f.clock)
+			}
 		}
 	}
 	for _, o := range w.orders {
@@ -177,14 +214,21 @@ func (w *world) judgeCommit(f *flight, p *part) {
 		w.seen["frontier reset"]++
 	}
 	if !w.calm && w.oneIn(4) {
-		w.judgeReplay(p.log)
+		w.judgeReplay(p.log, p.next)
+	}
+}
+
+// judgeEndOfSeries takes a relay's cancel. That is how a repeat ends whose next time is past its expiry.
+func (w *world) judgeEndOfSeries(o *order, write partition.Write) {
+	if o != nil && write.Reason == partition.Cancel && write.Source == o.place && o.everyMs > 0 && o.expiresAt > 0 && o.due > o.expiresAt {
+		o.owed = false
 	}
 }
 
 func (w *world) judgeOutcome(f *flight, o *order, write partition.Write) {
 	delivered := write.Kind == partition.Delivery
 	if o.adrift {
-		if first := w.dueFrom(o, o.sent()); delivered && f.clock < first && (o.timing == header.Absolute || o.stamped()) {
+		if first := w.dueFrom(o, o.sent()); delivered && f.clock < first && (o.timing == header.Absolute || o.stamped()) && !o.resent && w.traffic.filters+w.traffic.moves == 0 {
 			w.failf("promise 1: %v left %d ms early", o, first-f.clock)
 		}
 		return
@@ -199,7 +243,11 @@ func (w *world) judgeOutcome(f *flight, o *order, write partition.Write) {
 		if o.due == 0 || f.clock < o.due {
 			w.failf("promise 1: %v left at %d, and is due at %d", o, f.clock, o.due)
 		}
+		if leaders := f.at + w.kafka.logs[o.record.Partition].skewMs; w.brokersTellTime() && leaders+1000 < o.due {
+			w.failf("promise 1: %v left at %d by its leader's clock, and is due at %d", o, leaders, o.due)
+		}
 		w.judgeCancels(f, o)
+		w.judgeMissedMoves(f, o)
 	}
 	if !w.justified(f, o, write.Reason) {
 		w.failf("promise 2: %v should not have ended as %q", o, cmp.Or(write.Reason, "delivered"))
@@ -212,9 +260,13 @@ func (w *world) judgeOutcome(f *flight, o *order, write partition.Write) {
 		*last = turn{o.due, o.record.Offset}
 	}
 
-	o.concludedAt, o.deadLettered = f.clock, o.deadLettered || !delivered
+	o.concludedAt, o.concludedIn, o.deadLettered = f.clock, f.moment, o.deadLettered || !delivered
 	if o.everyMs > 0 && !outOfTurn {
-		if next := o.due + ((f.clock-o.due)/o.everyMs+1)*o.everyMs; !o.expired(next, f.clock) {
+		next := o.due + ((f.clock-o.due)/o.everyMs+1)*o.everyMs
+		if missed := next - o.everyMs; write.Reason == partition.Expired && missed > o.due && !o.expired(missed, f.clock) {
+			next = missed
+		}
+		if !o.expired(next, max(next, f.clock)) {
 			o.due, o.arrivedBy = next, w.latestClock()
 			return
 		}
@@ -229,11 +281,14 @@ func (w *world) judgeCancels(f *flight, o *order) {
 		if candidate.txn.isOpen() {
 			candidate.txn = nil
 		}
-		inTime := later.serial > o.serial && later.writtenAt < f.moment && later.clocks[f.relay] < o.due
-		if w.follows(&candidate, o) && inTime && !later.weak && !o.revivable {
+		if w.follows(&candidate, o) && w.inTime(f, later, o) && !later.weak && !o.revivable {
 			w.failf("promise 6: %v left, though %v was written before its time", o, later)
 		}
 	}
+}
+
+func (w *world) inTime(f *flight, later, o *order) bool {
+	return later.serial > o.serial && later.writtenAt < f.moment && later.clocks[f.relay] < o.due
 }
 
 func (w *world) justified(f *flight, o *order, reason partition.Reason) bool {
@@ -266,7 +321,7 @@ func (w *world) judgeContent(f *flight, o *order, write partition.Write) {
 			want.Headers = append(want.Headers, text(header.NameSourceID, o.id))
 		}
 		want.Headers = append(want.Headers, text(header.NameDue, string(header.AppendTime(nil, o.due))), text(header.NameSent, string(header.AppendTime(nil, o.sent()))))
-		if last := len(want.Headers) - 1; o.id != "" && !o.stamped() && len(got.Headers) > last {
+		if last := len(want.Headers) - 1; o.id != "" && w.everUnstamped && len(got.Headers) > last {
 			want.Headers[last].Value = got.Headers[last].Value // it may be the time of its arrival
 		}
 	} else {

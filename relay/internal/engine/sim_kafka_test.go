@@ -1,11 +1,13 @@
 package engine_test
 
 import (
+	"math"
 	"slices"
 	"time"
 
 	"github.com/twmb/franz-go/pkg/kgo"
 
+	"example.com/kdelay/offsets"
 	"example.com/kdelay/relay/internal/kafka"
 	"example.com/kdelay/relay/internal/partition"
 )
@@ -21,7 +23,7 @@ const (
 
 var topicID = [16]byte{0: 0xd1, 15: 0x1d}
 
-// cluster is one delay topic and one consumer group.
+// cluster is one delay topic and its groups' commits.
 type cluster struct {
 	logs []*log
 	// loose holds the open transactions that no relay is waiting for: those of
@@ -38,8 +40,13 @@ type log struct {
 	// epochEnds says where each leader epoch but the present one ends.
 	epochEnds []int64
 
-	commit   commit
-	unstable int // open transactions that hold a commit
+	// By group: the relays' own, and the intruder's.
+	commits  [2]commit
+	unstable [2]int // open transactions that hold a commit
+
+	commands []*command
+	// The last backup that is committed, and the moment up to which it covers what has left.
+	backupAt, backedUpTo int
 }
 
 type commit struct {
@@ -82,10 +89,10 @@ func (l *log) epochEnd(epoch int32) int64 {
 	return l.epochEnds[epoch]
 }
 
-// fetch returns what a read_committed reader gets from an offset on.
-func (l *log) fetch(from int64, most int) (records []*kgo.Record) {
-	for at := from; at < l.stable && len(records) < most; at++ {
-		if e := l.entries[at]; e.txn.counts() {
+// fetch returns what a reader gets from an offset on.
+func (l *log) fetch(from int64, most int, uncommitted bool) (records []*kgo.Record) {
+	for at := from; (at < l.stable || uncommitted && at < l.end()) && len(records) < most; at++ {
+		if e := l.entries[at]; e.txn.counts() || uncommitted {
 			records = append(records, e.Record)
 		}
 	}
@@ -109,19 +116,37 @@ func (l *log) offsetOf(spec kafka.OffsetSpec) int64 {
 	return partition.NoOffset
 }
 
-func (l *log) state(ownEpoch int32) partition.LogState {
+func (l *log) state(group int, ownEpoch int32) partition.LogState {
+	c := l.commits[group]
 	return partition.LogState{
-		Committed: l.commit.offset, Metadata: l.commit.metadata, Start: l.start, End: l.end(),
-		CommitEpochEnd: l.epochEnd(l.commit.epoch), OwnEpochEnd: l.epochEnd(ownEpoch),
+		Committed: c.offset, Metadata: c.metadata, Start: l.start, End: l.end(),
+		CommitEpochEnd: l.epochEnd(c.epoch), OwnEpochEnd: l.epochEnd(ownEpoch),
 	}
+}
+
+func (l *log) checkpoint(group int) (offsets.Checkpoint, error) {
+	return offsets.Parse(l.commits[group].offset, l.commits[group].metadata)
+}
+
+// backup returns the one in force, as a command would find it.
+func (l *log) backup() (inForce partition.Backup) {
+	for _, record := range l.fetch(l.start, math.MaxInt, false) {
+		if backup, ok, _ := partition.ParseBackup(topicID, record); ok {
+			inForce.Note(backup)
+		}
+	}
+	return inForce
 }
 
 func (w *world) anyLog() *log { return pick(w, w.kafka.logs...) }
 
 func (w *world) addPartition() {
-	l := &log{number: int32(len(w.kafka.logs)), commit: noCommit}
+	l := &log{number: int32(len(w.kafka.logs)), commits: [2]commit{noCommit, noCommit}, backupAt: -1}
 	if w.traffic.skewedBrokers {
 		l.skewMs = -w.Int64N(min(2*w.unitMs, 20_000))
+	}
+	if len(w.kafka.logs) > 0 {
+		l.inherit(w.kafka.logs[0])
 	}
 	w.kafka.logs = append(w.kafka.logs, l)
 }
@@ -131,9 +156,11 @@ func (w *world) append(l *log, e entry) {
 	e.Topic, e.Partition, e.Offset, e.LeaderEpoch = delayTopic, l.number, l.end(), l.epoch()
 	if !e.Attrs.IsControl() {
 		// A copy's batch too can have any codec, whatever its first producer used.
-		attrs := kgo.RecordAttrsOpts{Codec: pick(w, kgo.CodecNone, kgo.CodecSnappy, kgo.CodecZstd)}
+		attrs := kgo.RecordAttrsOpts{Codec: pick(w, kgo.CodecNone, kgo.CodecSnappy, kgo.CodecZstd), Transactional: e.txn != nil}
 		if w.traffic.stamped {
 			attrs.TimestampType, e.Timestamp = 1, time.UnixMilli(w.now+l.skewMs)
+		} else {
+			w.everUnstamped = true
 		}
 		e.Attrs = kgo.NewRecordAttrs(attrs)
 	}
@@ -164,7 +191,7 @@ func (w *world) end(t *transaction, committed bool) {
 		return
 	}
 	for _, part := range t.flight.parts {
-		if part.log.unstable--; committed {
+		if part.log.unstable[t.flight.group]--; committed {
 			w.judgeCommit(t.flight, part)
 		}
 	}

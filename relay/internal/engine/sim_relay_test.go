@@ -24,6 +24,7 @@ import (
 type relay struct {
 	w      *world
 	number int
+	group  int // 1 for the intruder
 	skewMs int64
 	// lastStep is its clock as of the engine's last step.
 	lastStep   int64
@@ -37,11 +38,12 @@ type relay struct {
 
 // process is what a crash takes.
 type process struct {
-	engine    *engine.Engine
-	startedAt int64
-	wakeAt    int64 // in true time
-	store     *partition.StateStore
-	published *group.Report
+	engine        *engine.Engine
+	startedAt     int64
+	startedAtEnds []int64 // of the logs
+	wakeAt        int64   // in true time
+	store         *partition.StateStore
+	published     *group.Report
 
 	ops       []*op
 	consumers []*consumer
@@ -58,8 +60,8 @@ type op struct {
 	flight  *flight
 }
 
-func newRelay(w *world, number int) *relay {
-	r := &relay{w: w, number: number, disk: wheeltest.NewMemory()}
+func newRelay(w *world, number, group int) *relay {
+	r := &relay{w: w, number: number, group: group, disk: wheeltest.NewMemory()}
 	r.start()
 	return r
 }
@@ -73,6 +75,9 @@ func (r *relay) start() {
 		settings.Member.Settings = group.Settings{"rate": "another"}
 	}
 	r.process = process{engine: engine.New(settings), startedAt: w.now, wakeAt: w.now}
+	for _, l := range w.kafka.logs {
+		r.startedAtEnds = append(r.startedAtEnds, l.end())
+	}
 	for range kafka.ProducerCount {
 		r.later(0, func() { r.handle(&engine.ProducerOpened{}) })
 	}
@@ -185,7 +190,7 @@ func (r *relay) openStore(discard error) engine.Event {
 	}
 	r.disk.Late = true
 	var err error
-	if r.store, err = partition.Open(r.disk, limits, "group", w.Uint64); err != nil {
+	if r.store, err = partition.Open(r.disk, limits, groupNames[r.group], w.Uint64); err != nil {
 		w.failf("relay %d cannot open its store: %v", r.number, err)
 	}
 	return &engine.StoreOpened{Store: r.store, Discarded: discard}

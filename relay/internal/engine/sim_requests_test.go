@@ -4,13 +4,13 @@ import (
 	"context"
 	"math"
 	"slices"
+	"strings"
 
 	"github.com/twmb/franz-go/pkg/kerr"
 
 	"example.com/kdelay/relay/internal/catalog"
 	"example.com/kdelay/relay/internal/engine"
 	"example.com/kdelay/relay/internal/kafka"
-	"example.com/kdelay/relay/internal/partition"
 )
 
 // conditions is how the cluster is unwell. Partition n of every topic is on broker n.
@@ -107,11 +107,11 @@ func (r *relay) lookUp(request *engine.LookUp) {
 		results := map[catalog.TopicPartition]kafka.LogResult{}
 		for tp, query := range request.Queries {
 			l := w.kafka.logs[tp.Partition]
-			result := kafka.LogResult{LogState: l.state(query.Epoch), Err: err}
-			if l.unstable > 0 && request.Stable {
+			result := kafka.LogResult{LogState: l.state(r.group, query.Epoch), Err: err}
+			if l.unstable[r.group] > 0 && request.Stable {
 				result.Err = kerr.UnstableOffsetCommit
 			}
-			if results[tp] = result; query.Epoch < 0 && result.Committed == partition.NoOffset {
+			if results[tp] = result; query.Epoch < 0 && !strings.HasPrefix(result.Metadata, "kdelay") {
 				w.noteBlindStandIn(l, query.Position)
 			}
 		}
@@ -176,8 +176,10 @@ func (r *relay) subscribe(request *engine.Subscribe) {
 	if slices.ContainsFunc(c.cursors, func(other *cursor) bool { return other.Partition == request.Partition }) {
 		w.failf("relay %d subscribes twice to p%d", r.number, request.Partition)
 	}
-	w.seen[map[engine.Purpose]string{engine.Reload: "reload", engine.Backfill: "backfill"}[c.id.Purpose]]++
-	w.subscriptions++
+	w.seen[map[engine.Purpose]string{engine.Reload: "reload", engine.Backfill: "backfill", engine.Lookout: "lookout"}[c.id.Purpose]]++
+	if c.id.Purpose != engine.Lookout {
+		w.subscriptions++
+	}
 	w.logf("relay %d subscribes to p%d at %d, for purpose %d", r.number, request.Partition, request.Offset, c.id.Purpose)
 	c.cursors = append(c.cursors, &cursor{Subscription: request.Subscription, next: request.Offset})
 }
@@ -202,7 +204,7 @@ func (r *relay) fetch(c *consumer) bool {
 		fetched := kafka.Fetched{Subscription: at.Subscription, HighWatermark: l.end()}
 		if at.failed = at.next < l.start || !w.calm && w.oneIn(200); at.failed {
 			fetched.Err = kerr.OffsetOutOfRange
-		} else if fetched.Records = l.fetch(at.next, size); len(fetched.Records) == 0 {
+		} else if fetched.Records = l.fetch(at.next, size, c.id.Purpose == engine.Lookout); len(fetched.Records) == 0 {
 			continue
 		} else {
 			at.next = fetched.Records[len(fetched.Records)-1].Offset + 1

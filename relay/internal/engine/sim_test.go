@@ -59,7 +59,7 @@ func TestSimulation(t *testing.T) {
 	for range runtime.GOMAXPROCS(0) {
 		workers.Go(func() {
 			own := tally{}
-			for n := taken.Add(1); n <= *seedCount && failed.Load() < 10; n = taken.Add(1) {
+			for n := taken.Add(1); n <= *seedCount && failed.Load() < 30; n = taken.Add(1) {
 				if err := simulate(*firstSeed+n-1, own, nil); err != nil {
 					t.Errorf("-seed %d: %v", *firstSeed+n-1, err)
 					failed.Add(1)
@@ -78,8 +78,9 @@ func TestSimulation(t *testing.T) {
 	events := []string{
 		"delivery", "no-time", "bad-header", "target-denied", "target-unavailable", "rejected", "expired",
 		"carry", "rescue", "time", "retry", "repeat", "cancel", "control",
-		"warm=true", "warm=false", "stands in", "truncated", "being rebuilt", "fenced", "unknown outcome", "frontier reset",
+		"warm=true", "warm=false", "goes on from", "truncated", "being rebuilt", "fenced", "unknown outcome", "frontier reset",
 		"overlap", "bisection", "timeout", "throttled", "reload", "took over", "backfill", "room for only",
+		"backup", "move", "moved by header", "kept its time", "lookout", "intruder refused", "adopted",
 	}
 	for _, h := range hardships {
 		events = append(events, h.name)
@@ -136,6 +137,11 @@ type world struct {
 	kafka         cluster
 	conditions    conditions
 	farSkewed     bool // a relay's clock has been too far off to rank unstamped records by
+	commanded     bool
+	clocksDiffer  bool
+	everUnstamped bool
+	intruder      *relay
+	intruderOdds  int
 	troubled      bool
 	tickedAt      int64
 	relays        []*relay
@@ -175,7 +181,7 @@ func simulate(seed uint64, seen tally, tell func(string, ...any)) (err error) {
 		}
 	}()
 	w := &world{Rand: rand.New(rand.NewPCG(seed, 0)), seen: seen, tell: tell, now: epochMs, calmAt: epochMs}
-	w.byID = map[string][]*order{}
+	w.byID, w.moves = map[string][]*order{}, map[string][]*order{}
 	w.configure()
 	w.storm()
 	w.recover()
@@ -197,13 +203,14 @@ func (w *world) configure() {
 	if w.unitMs >= 1000 && w.oneIn(4) {
 		w.policy.RetentionMs = 40 * w.unitMs
 	}
-	w.settings, w.traffic = w.settingsFor(w.policy), w.newTraffic()
 	w.group.sticky = w.oneIn(8)
+	w.settings, w.traffic = w.settingsFor(w.policy), w.newTraffic()
+	w.clocksDiffer = w.traffic.skewedBrokers
 	for range pick(w, 1, 2, 3, 3) {
 		w.addPartition()
 	}
 	for number := range 1 + w.IntN(maxRelays) {
-		w.relays = append(w.relays, newRelay(w, number))
+		w.relays = append(w.relays, newRelay(w, number, 0))
 	}
 	w.logf("unit %d ms, %d partitions, %d relays, %+v, %+v", w.unitMs, len(w.kafka.logs), len(w.relays), w.policy, w.traffic)
 }
@@ -267,10 +274,18 @@ func (w *world) storm() {
 	}
 	seldom(w.stepClock)
 	seldom(w.stepClock)
-	seldom(w.resetOffset)
-	seldom(w.expireCommit)
-	seldom(w.deleteRecords)
-	seldom(w.truncate)
+	add(w.traffic.filters, w.filter)
+	add(w.traffic.moves, w.move)
+	add(w.traffic.pauses, w.pauseOrSlow)
+	if w.intruderOdds = pick(w, 1, 20); !w.group.sticky && w.retains() && w.oneIn(8) {
+		often(10, w.intrude(func(r *relay) { r.round() }))
+		maybe(1, w.intrude((*relay).crash))
+	} else {
+		seldom(w.resetOffset)
+		seldom(w.expireCommit)
+		seldom(w.deleteRecords)
+		seldom(w.truncate)
+	}
 
 	for range pick(w, 200, 600, 1200) {
 		pick(w, steps...)()

@@ -15,7 +15,7 @@ import (
 
 // traffic is how one history's producers behave. Its shares are percentages.
 type traffic struct {
-	races                                                  int
+	races, filters, moves, pauses                          int
 	ids                                                    int
 	named, cancels, repeats, odd, inTransactions           int
 	longest                                                int64 // delay, in units
@@ -23,12 +23,19 @@ type traffic struct {
 }
 
 func (w *world) newTraffic() traffic {
-	return traffic{
+	t := traffic{
 		ids: pick(w, 1, 3, 8), named: pick(w, 0, 40, 90, 90), cancels: pick(w, 10, 35), repeats: pick(w, 0, 10, 50),
 		odd: pick(w, 0, 5, 15), inTransactions: pick(w, 0, 5, 30), longest: pick[int64](w, 4, 15, 80),
 		stamped: !w.policy.ProducerTimestamps && !w.oneIn(5), skewedBrokers: w.oneIn(4), idsKeepTheirPartition: w.oneIn(4),
 		reverts: w.oneIn(8), races: pick(w, 0, 0, 20, 80),
 	}
+	if !w.group.sticky {
+		t.filters, t.pauses = pick(w, 0, 0, 1, 2), pick(w, 0, 0, 0, 1)
+		if !t.reverts && (t.stamped || w.policy.ProducerTimestamps) {
+			t.moves = pick(w, 0, 0, 0, 3)
+		}
+	}
+	return t
 }
 
 func (w *world) percent(share int) bool { return w.IntN(100) < share }
@@ -39,17 +46,17 @@ type order struct {
 	record *kgo.Record
 	txn    *transaction
 
-	id             string
-	cancel, bad    bool
-	timing         header.Timing
-	ms             int64 // the time or the delay
-	everyMs        int64
-	expiresAfterMs int64
-	expiresAt      int64
-	target         string
-	padding        int // bytes of value after the serial
-	backdatedMs    int64
-	unfit          []partition.Kind // the writes that Kafka refuses for it
+	id                string
+	cancel, move, bad bool
+	timing            header.Timing
+	ms                int64 // the time or the delay
+	everyMs           int64
+	expiresAfterMs    int64
+	expiresAt         int64
+	target            string
+	padding           int // bytes of value after the serial
+	backdatedMs       int64
+	unfit             []partition.Kind // the writes that Kafka refuses for it
 
 	standing
 }
@@ -108,7 +115,16 @@ func (w *world) race(l *log, copied *order) {
 	if w.calm || copied == nil || copied.id == "" || !w.percent(w.traffic.races) {
 		return
 	}
-	w.send(l, &order{id: copied.id, cancel: true})
+	switch t := &w.traffic; {
+	case t.filters > 0 && w.oneIn(2):
+		w.filter()
+	case t.moves > 0 && w.oneIn(2):
+		w.send(l, &order{id: copied.id, move: true, timing: header.Relative, ms: w.Int64N(t.longest * w.unitMs)})
+	case copied.everyMs > 0 && w.oneIn(2):
+		w.send(l, &order{id: copied.id, everyMs: copied.everyMs})
+	default:
+		w.send(l, &order{id: copied.id, cancel: true})
+	}
 	between := &order{}
 	w.schedule(between)
 	w.send(l, between)
@@ -135,6 +151,7 @@ func (w *world) schedule(o *order) {
 	}
 	if o.id != "" && w.percent(t.repeats) {
 		o.everyMs = max(1000, w.unitMs*pick[int64](w, 1, 4, 15))
+		o.timing = pick(w, o.timing, header.Untimed)
 	}
 	o.bad = w.percent(t.odd)
 	if w.percent(t.odd) {
@@ -172,7 +189,8 @@ func (w *world) headersOf(o *order) []kgo.RecordHeader {
 		}
 	}
 	add(o.cancel, func() header.Header { return header.Cancel(o.id) })
-	add(o.id != "" && !o.cancel, func() header.Header { return header.ID(o.id) })
+	add(o.move, func() header.Header { return header.Move(o.id) })
+	add(o.id != "" && !o.cancel && !o.move, func() header.Header { return header.ID(o.id) })
 	add(o.timing == header.Absolute, func() header.Header { return header.At(time.UnixMilli(o.ms)) })
 	add(o.timing == header.Relative, func() header.Header { return header.After(span(o.ms)) })
 	add(o.everyMs > 0, func() header.Header { return header.Every(span(o.everyMs)) })

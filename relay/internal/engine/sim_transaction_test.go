@@ -18,13 +18,14 @@ import (
 // offset commit, its end, and the news of that.
 type flight struct {
 	*engine.Transact
-	txn      *transaction
-	relay    int
-	moment   int
-	clock    int64
-	parts    []*part
-	produced []kafka.Produced
-	bytes    int64
+	txn          *transaction
+	relay, group int
+	moment       int
+	// clock is the time that the engine planned it at, and at is the true one.
+	clock, at int64
+	parts     []*part
+	produced  []kafka.Produced
+	bytes     int64
 }
 
 // part is one batch, with its own copy of what the judge will need.
@@ -59,12 +60,14 @@ func span(ms int64) time.Duration { return time.Duration(ms) * time.Millisecond 
 
 func (r *relay) transact(request *engine.Transact) {
 	w := r.w
-	f := &flight{Transact: request, relay: r.number, moment: w.next(), clock: r.clock()}
+	f := &flight{Transact: request, relay: r.number, group: r.group, moment: w.next(), clock: r.clock(), at: w.now}
 	f.txn = &transaction{open: true, flight: f}
 	for _, planned := range request.Parts {
 		f.parts = append(f.parts, &part{log: w.kafka.logs[planned.Partition], writes: cloneWrites(planned.Writes)})
-		w.logf("relay %d plans for p%d at %d: %+v", r.number, planned.Partition, r.clock()-epochMs, planned.Checkpoint)
+		w.logf("relay %d plans for p%d at %d: %+v", r.number, planned.Partition, r.clock()-epochMs, planned.Next)
+		w.judgePlan(r, planned)
 		for _, write := range planned.Writes {
+			f.clock = min(f.clock, write.Record.Timestamp.UnixMilli())
 			if w.tell != nil {
 				w.logf("    kind %d %s of offset %d, #%.4q", write.Kind, write.Reason, write.Source, write.Record.Value)
 			}
@@ -164,7 +167,7 @@ func (r *relay) write(f *flight) {
 				o := w.orderOf(write.Record)
 				w.race(part.log, o)
 				w.append(part.log, entry{Record: write.Record, txn: f.txn, order: o})
-				f.Parts[i].Checkpoint.Appended(write.Record.Offset)
+				f.Parts[i].Appended(&write, true)
 				w.logf("relay %d appends p%d@%d", r.number, part.log.number, write.Record.Offset)
 			}
 		}
@@ -206,16 +209,16 @@ func (r *relay) refuse(f *flight, culprit partition.Write, err error) {
 
 func (r *relay) commitOffsets(f *flight) {
 	w := r.w
-	if !r.member || f.Generation.Through(r.generation()) != r.generation() {
+	if r.group == 0 && (!r.member || f.Generation.Through(r.generation()) != r.generation()) {
 		w.seen["fenced"]++
 		r.abort(f, kafka.ErrCommitRefused, false)
 		return
 	}
 	f.txn.prepared = true
 	for i, part := range f.parts {
-		part.next = f.Parts[i].Checkpoint
+		part.next = f.Parts[i].Next
 		part.commit = commit{offset: part.next.Low, metadata: part.next.Metadata(), epoch: f.Parts[i].LeaderEpoch}
-		part.log.unstable++
+		part.log.unstable[r.group]++
 	}
 	r.phase(f, w.conditions.latencyMs, func() {
 		w.logf("relay %d commits", r.number)

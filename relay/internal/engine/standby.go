@@ -47,6 +47,7 @@ func (e *Engine) follow(c *claim, query kafka.LogQuery, log partition.LogState) 
 	if !c.Follow(log, query.Position, c.role) {
 		e.suspend(c, 0)
 	} else if c.takingOver = c.role == partition.Active; c.takingOver {
+		e.pollSoon()
 		e.log.Debug("took over from a standby", "topic", c.tp.Topic, "partition", c.tp.Partition)
 	}
 }

@@ -110,7 +110,7 @@ type ProblemKind string
 const (
 	ProblemKafka       ProblemKind = "kafka"        // brokers, the group or transactions
 	ProblemTopic       ProblemKind = "topic"        // a delay topic is refused or cannot be read
-	ProblemIgnored     ProblemKind = "ignored"      // a topic merely has the prefix
+	ProblemIgnored     ProblemKind = "ignored"      // a topic merely matches a route
 	ProblemCheckpoint  ProblemKind = "checkpoint"   // one that this release cannot read
 	ProblemTarget      ProblemKind = "target"       // records wait for a target
 	ProblemDeadLetters ProblemKind = "dead-letters" // a dead letter cannot be written

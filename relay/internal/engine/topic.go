@@ -4,7 +4,6 @@ import (
 	"cmp"
 	"iter"
 	"maps"
-	"math"
 	"slices"
 	"time"
 
@@ -18,11 +17,13 @@ import (
 // topic is a served delay topic of which some partitions are assigned here.
 type topic struct {
 	*partition.Topic
-	claims   []*claim // by number
-	counters *counters
-	scans    [2]idScan
-	rate     *rate.Limiter // nil without --rate
-	holds    map[int32]hold
+	claims    []*claim // by number
+	counters  *counters
+	scans     [2]idScan
+	rate      *rate.Limiter // nil without a limit
+	perSecond float64       // that limit, for the whole group
+	holds     map[int32]hold
+	siblings  map[int32]*sibling
 }
 
 func (t *topic) partition(number int32) catalog.TopicPartition {
@@ -133,7 +134,7 @@ func (e *Engine) updateTopic(facts *catalog.Topic, assigned []int32, roles map[c
 	at, known := e.topicAt(facts.Name)
 	if !known {
 		e.topics = slices.Insert(e.topics, at, &topic{
-			Topic: e.store.open.NewTopic(facts.Name, facts.ID, 0, partition.Policy{}), counters: e.countersOf(facts.Name), holds: map[int32]hold{},
+			Topic: e.store.open.NewTopic(facts.Name, facts.ID, 0, partition.Policy{}), counters: e.countersOf(facts.Name), holds: map[int32]hold{}, siblings: map[int32]*sibling{},
 		})
 	}
 	t := e.topics[at]
@@ -145,9 +146,6 @@ func (e *Engine) updateTopic(facts *catalog.Topic, assigned []int32, roles map[c
 			t.claims = slices.Insert(t.claims, at, &claim{Partition: t.Partition(number), topic: t, tp: t.partition(number), role: roles[t.partition(number)]})
 		}
 	}
-	if perSecond, limited := e.settings.Rules.Rates[t.Name]; limited {
-		e.setRate(t, perSecond*float64(max(len(t.active()), 1))/float64(t.Partitions()))
-	}
 }
 
 func (e *Engine) policyOf(facts *catalog.Topic) partition.Policy {
@@ -158,22 +156,9 @@ func (e *Engine) policyOf(facts *catalog.Topic) partition.Policy {
 		DefaultDelayMs: (defaultDelay + time.Millisecond - 1).Milliseconds(), HasDefaultDelay: hasDefault,
 		ProducerTimestamps: s.ProducerTimestamps,
 		StepAside:          len(s.Rules.AllowTargets) > 0, RetryForMs: s.RetryFor.Milliseconds(),
-		RetentionMs: facts.RetentionMs, RetentionBytes: facts.RetentionBytes,
+		RetentionMs: facts.RetentionMs, RetentionBytes: facts.RetentionBytes, MaxBatchBytes: facts.MaxBatchBytes,
+		MixedGroup: e.member.assignment == nil,
 	}
-}
-
-// rateClock is the uptime, in the form that a limiter takes.
-func (e *Engine) rateClock() time.Time { return time.Unix(0, 0).Add(e.now.Uptime) }
-
-func (e *Engine) setRate(t *topic, perSecond float64) {
-	// A tenth of a second's worth may go at once, so that a slow transaction costs no throughput.
-	burst, now := 1+int(math.Ceil(min(perSecond/10, math.MaxInt32))), e.rateClock()
-	if t.rate == nil {
-		t.rate = rate.NewLimiter(rate.Limit(perSecond), burst)
-		t.rate.AllowN(now, burst-1)
-	}
-	t.rate.SetLimitAt(now, rate.Limit(perSecond))
-	t.rate.SetBurstAt(now, burst)
 }
 
 // advanceTopics reports whether there is more to do at once. Only a few topics a
@@ -191,8 +176,13 @@ func (e *Engine) advanceTopics() (busy bool) {
 		e.tendScan(t, partition.MainScan)
 		e.tendScan(t, partition.Backfill)
 		for _, c := range t.claims {
+			if c.resumed && c.Stale() {
+				e.suspend(c, 0)
+			}
 			e.tendReload(c)
+			e.tendLookout(c)
 		}
+		e.tendRate(t)
 	}
 	e.turn += working
 	return working > 0

@@ -19,6 +19,7 @@ import (
 // start and end, and what holds them up.
 type watermarks struct {
 	nextAt  time.Duration
+	hurried bool           // that is worth waking for
 	polling map[int32]bool // by broker
 }
 
@@ -35,9 +36,13 @@ type hold struct {
 func (e *Engine) pollWatermarks() {
 	w := &e.watermarks
 	if e.now.Uptime < w.nextAt {
+		if w.hurried {
+			e.wakeBy(w.nextAt)
+		}
 		return
 	}
-	w.nextAt = e.now.Uptime + time.Second
+	w.nextAt, w.hurried = e.now.Uptime+time.Second, false
+	e.forgetClocks()
 	e.forgetUnowned()
 
 	var groups byLeader[catalog.TopicPartition]
@@ -79,7 +84,9 @@ func (e *Engine) noteWatermarks(t *topic, number int32, start, end, stable kafka
 	if c := t.claim(number); c != nil && c.resumed {
 		e.noteLost(c, c.LogStartsAt(start.Offset))
 		c.highWatermark = max(c.highWatermark, end.Offset)
-		c.lastStable = stable.Offset
+		if c.lastStable, c.heldAt = stable.Offset, partition.NoOffset; stable.Offset < end.Offset {
+			c.heldAt = stable.Offset
+		}
 	}
 	if stable.Offset < end.Offset {
 		e.noteHold(t, number, hold{offset: stable.Offset})
@@ -98,7 +105,7 @@ func (e *Engine) noteHold(t *topic, number int32, next hold) {
 	}
 	next.since = e.now.Wall
 	if last, held := t.holds[number]; held && last.offset == next.offset && (last.err == nil) == (next.err == nil) {
-		next.since, next.confirmed = last.since, true
+		next.since, next.confirmed = last.since, last.confirmed || e.now.Wall.Sub(last.since).Abs() >= 500*time.Millisecond
 	}
 	t.holds[number] = next
 }

@@ -44,10 +44,10 @@ type change struct {
 const largestFetch, largestPartitionFetch = 2 << 20, 1 << 20
 
 // NewConsumer starts a consumer, which calls deliver from its own goroutine.
-func NewConsumer(connect []kgo.Opt, deliver func(*Consumer, []Fetched)) (*Consumer, error) {
+func NewConsumer(connect []kgo.Opt, isolation kgo.IsolationLevel, deliver func(*Consumer, []Fetched)) (*Consumer, error) {
 	limit := new(DecompressLimit)
 	client, err := kgo.NewClient(slices.Concat(connect, []kgo.Opt{
-		kgo.FetchIsolationLevel(kgo.ReadCommitted()),
+		kgo.FetchIsolationLevel(isolation),
 		// Without the markers, a reader would stay for ever short of the end.
 		kgo.KeepControlRecords(),
 		kgo.ConsumeResetOffset(kgo.NoResetOffset()),

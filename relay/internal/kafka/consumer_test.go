@@ -31,7 +31,7 @@ func TestRecordsThatCompressAThousandfoldComeInSmallFetches(t *testing.T) {
 	}
 
 	fetches := make(chan []kafka.Fetched, 1)
-	consumer, err := kafka.NewConsumer(connect, func(_ *kafka.Consumer, fetched []kafka.Fetched) { fetches <- fetched })
+	consumer, err := kafka.NewConsumer(connect, kgo.ReadCommitted(), func(_ *kafka.Consumer, fetched []kafka.Fetched) { fetches <- fetched })
 	if err != nil {
 		t.Fatal(err)
 	}

@@ -10,7 +10,6 @@ import (
 	"github.com/twmb/franz-go/pkg/kgo"
 	"github.com/twmb/franz-go/pkg/kmsg"
 
-	"example.com/kdelay/offsets"
 	"example.com/kdelay/relay/internal/catalog"
 	"example.com/kdelay/relay/internal/partition"
 )
@@ -46,8 +45,8 @@ type Transaction struct {
 type Part struct {
 	catalog.TopicPartition
 	Writes []partition.Write
-	// Checkpoint is told of the appends among Writes before it is committed.
-	Checkpoint  offsets.Checkpoint
+	// Result is told of the appends among Writes before it is committed.
+	partition.Result
 	LeaderEpoch int32
 }
 
@@ -66,6 +65,8 @@ type Outcome struct {
 	Result   Result
 	Err      error
 	Produced []Produced
+	// Took is the time to its commit, from the moment that Produced counts from.
+	Took time.Duration
 	// ProducerLost means that there is one producer fewer, until another is opened.
 	ProducerLost bool
 }
@@ -102,9 +103,9 @@ func (ps *Producers) run(p *producer, t *Transaction) Outcome {
 		return outcome
 	}
 	for i := range t.Parts {
-		for _, write := range t.Parts[i].Writes {
-			if write.Kind == partition.Append {
-				t.Parts[i].Checkpoint.Appended(write.Record.Offset)
+		for j := range t.Parts[i].Writes {
+			if write := &t.Parts[i].Writes[j]; write.Kind == partition.Append {
+				t.Parts[i].Appended(write, p.session != nil)
 			}
 		}
 	}
@@ -123,7 +124,7 @@ func (ps *Producers) run(p *producer, t *Transaction) Outcome {
 	case !committed:
 		outcome.Err = ErrCommitRefused
 	default:
-		outcome.Result = Committed
+		outcome.Result, outcome.Took = Committed, time.Since(began)
 	}
 	return outcome
 }
@@ -149,10 +150,10 @@ func (ps *Producers) fillCommit(request *kmsg.TxnOffsetCommitRequest, generation
 		at := slices.IndexFunc(request.Topics, func(t kmsg.TxnOffsetCommitRequestTopic) bool { return t.Topic == part.Topic })
 		if at < 0 {
 			at = len(request.Topics)
-			request.Topics = append(request.Topics, kmsg.TxnOffsetCommitRequestTopic{Topic: part.Topic, TopicID: part.Checkpoint.TopicID})
+			request.Topics = append(request.Topics, kmsg.TxnOffsetCommitRequestTopic{Topic: part.Topic, TopicID: part.Next.TopicID})
 		}
 		request.Topics[at].Partitions = append(request.Topics[at].Partitions, kmsg.TxnOffsetCommitRequestTopicPartition{
-			Partition: part.Partition, Offset: part.Checkpoint.Low, LeaderEpoch: part.LeaderEpoch, Metadata: new(part.Checkpoint.Metadata()),
+			Partition: part.Partition, Offset: part.Next.Low, LeaderEpoch: part.LeaderEpoch, Metadata: new(part.Next.Metadata()),
 		})
 	}
 	return nil

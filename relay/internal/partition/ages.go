@@ -12,7 +12,10 @@ type ages struct {
 	Marks  []mark
 	Newest int64 // timestamp
 	Bytes  int64 // read so far
-	Next   int64 // the offset after the last that was noted
+	// Trailing is the size of the control records after the last other one. They count only
+	// once another follows, or carrying and backing up could cause each other without end.
+	Trailing int64
+	Next     int64 // the offset after the last that was noted
 }
 
 type mark struct {
@@ -25,6 +28,7 @@ type mark struct {
 // log's start for being carried.
 func (a *ages) note(offset, replaces, timestamp, size int64) {
 	const finestMs, mostMarks = 100, 64
+	a.Bytes, a.Trailing = a.Bytes+a.Trailing, 0
 	a.Newest = max(a.Newest, timestamp)
 	startsCopies := replaces != NoOffset && offset > a.Next
 	a.Next = offset + 1

@@ -35,18 +35,16 @@ func (a *arrival) timestampOf(producers int64) int64 {
 }
 
 func (a *arrival) value() []byte {
-	live := int64(0)
-	if a.Live {
-		live = 1
-	}
-	return appendControl(nil, arrivalControl, a.First, a.Last, a.Ms, live)
+	return newControl(arrivalControl).ints(a.First, a.Last, a.Ms, intOf(a.Live)).withSum()
 }
 
 func parseArrival(record *kgo.Record, r *ParsedRecord) (arrival, bool) {
-	a, live := arrival{Written: true, Closed: true}, int64(0)
-	ok := r.IsControl() && parseControl(record.Value, arrivalControl, &a.First, &a.Last, &a.Ms, &live)
-	a.Live = live == 1
-	return a, ok && a.First <= a.Last && a.Last < r.Offset
+	if !r.IsControl() {
+		return arrival{}, false
+	}
+	kind, fields, _ := openControl(record) // the partition's owner refuses a newer format
+	a := arrival{First: fields.int(), Last: fields.int(), Ms: fields.int(), Live: fields.int() == 1, Written: true, Closed: true}
+	return a, kind == arrivalControl && fields.whole() && a.First <= a.Last && a.Last < r.Offset
 }
 
 // arrivals is the latest of one partition.
@@ -81,6 +79,7 @@ func (list arrivals) firstUnwritten() int {
 func (p *Partition) noteArrival(record *kgo.Record, r *ParsedRecord, now int64) {
 	list := &p.state.Arrivals
 	var open *arrival
+	now += p.topic.BrokerAheadMs
 	if last := len(*list) - 1; last >= 0 && !(*list)[last].Closed {
 		open = &(*list)[last]
 	}
@@ -102,7 +101,7 @@ func (p *Partition) noteArrival(record *kgo.Record, r *ParsedRecord, now int64) 
 	case live:
 		list.add(arrival{First: r.Offset, Last: r.Offset, Ms: now, Live: true})
 	default:
-		list.add(arrival{First: r.Offset, Last: r.Offset, Ms: p.resumed.atMs})
+		list.add(arrival{First: r.Offset, Last: r.Offset, Ms: p.resumed.atMs + p.topic.BrokerAheadMs})
 	}
 }
 
@@ -126,9 +125,20 @@ func (list *arrivals) replaceWith(written arrival) {
 func (b *planner) writeArrivals() {
 	list := b.p.state.Arrivals
 	for i := list.firstUnwritten(); i < len(list); i++ {
-		if !b.mayAppend() || !b.control(list[i].value(), list[i].Last) {
+		if !b.mayAppend() || !b.control(list[i].value(), Control, list[i].Last) {
 			return
 		}
 		list[i].Closed, b.arrivalsThrough = true, list[i].Last
+	}
+}
+
+// CorrectTimes is for when the brokers' time has turned out to be so far from what the
+// relay took it for. The arrivals that it has noted must not be written as they are.
+func (t *Topic) CorrectTimes(byMs, aheadChangeMs int64) {
+	for _, p := range t.held {
+		p.resumed.atMs += byMs - aheadChangeMs
+		for i := p.state.Arrivals.firstUnwritten(); i < len(p.state.Arrivals); i++ {
+			p.state.Arrivals[i].Ms += byMs
+		}
 	}
 }

@@ -4,6 +4,8 @@ import (
 	"iter"
 	"math"
 	"slices"
+
+	"example.com/kdelay/offsets"
 )
 
 // EndOffsetRequest is one request for the partitions' end offsets. Once a partition
@@ -31,6 +33,7 @@ type tracker struct {
 	held      *Partition
 	requested EndOffsetRequest // the last one sent
 	scans     [2]partitionScan
+	rules     *offsets.Checkpoint // any that says which rules its records are read by
 
 	arrivals arrivals // these outlast a scan
 	// rankedFrom is the offset from which no unstamped record has been passed over
@@ -105,7 +108,51 @@ func (t *Topic) RequestFor(request EndOffsetRequest, number int32) EndOffsetRequ
 // partition, as its markers are written after it has ended. The last stable offset
 // would then leave out records that were written in time, and they would be overtaken.
 func (p *Partition) mayHoldLastStable() bool {
-	return p.barrier.latestHigh.tick < p.appendedTick || p.inFlight != nil && p.inFlight.appends()
+	return p.barrier.latestHigh.tick < p.ownAppends.suspectTick || p.inFlight != nil && p.inFlight.appends()
+}
+
+// ownAppends is where the relay's own transactions may be open. The high watermark would
+// make deliveries wait for producers' transactions too, so it is asked for only on suspicion.
+type ownAppends struct {
+	OffsetRange        // of those that have committed, and that have not been read past
+	suspectTick uint64 // when one was found or feared to hold the last stable offset
+}
+
+// OffsetRange is the first and the last of some offsets, if there are Any.
+type OffsetRange struct {
+	First, Last int64
+	Any         bool
+}
+
+// Add widens the range to hold an offset.
+func (r *OffsetRange) Add(offset int64) {
+	if !r.Any {
+		*r = OffsetRange{offset, offset, true}
+	}
+	r.First, r.Last = min(r.First, offset), max(r.Last, offset)
+}
+
+// noteAppends follows a batch's end. Where an aborted one wrote is not known.
+func (b *Batch) noteAppends(committed bool) {
+	own, s := &b.p.ownAppends, &b.p.state
+	if s.Position > own.Last {
+		own.Any = false
+	}
+	switch {
+	case committed && b.Appends.Any:
+		own.Add(b.Appends.First)
+		own.Add(b.Appends.Last)
+	case b.appends() && b.looked == s.Position: // or else an earlier transaction holds it
+		own.suspectTick = b.p.store.tick()
+	case b.appends():
+		own.Add(b.looked)
+		own.Add(max(b.looked, s.Looked))
+	}
+}
+
+func (p *Partition) mayBeHeldByRelay(lastStable int64) bool {
+	own := &p.ownAppends
+	return lastStable < p.readyAt || own.Any && own.First <= lastStable && lastStable <= own.Last
 }
 
 // EndOffsetsNeeded lists the partitions whose end offsets something is waiting for.
@@ -134,7 +181,7 @@ func (t *Topic) EndOffsetsNeeded(now int64) iter.Seq[int32] {
 			}
 			if tr.held != nil && !wanted {
 				asOf, _ := tr.held.needsEndOffset(now)
-				wanted = requested < asOf || tr.requested.tick <= t.blockedTick && (active || requested+standbyEveryMs <= now)
+				wanted = requested < asOf || tr.requested.tick < tr.held.ownAppends.suspectTick || tr.requested.tick <= t.blockedTick && (active || requested+standbyEveryMs <= now)
 			}
 			if wanted && !yield(int32(number)) {
 				return
@@ -197,8 +244,8 @@ func (t *Topic) EndOffset(request EndOffsetRequest, number int32, end int64) {
 		return
 	}
 	tr, answer := &t.trackers[number], endOffset{EndOffsetRequest: request, end: end, arrived: t.store.tick()}
-	if p := tr.held; p != nil && !request.High && end < p.readyAt {
-		p.appendedTick, tr.requested = answer.arrived, EndOffsetRequest{} // the last owner's transaction may be why
+	if p := tr.held; p != nil && !request.High && p.mayBeHeldByRelay(end) {
+		p.ownAppends.suspectTick, tr.requested = answer.arrived, EndOffsetRequest{}
 	} else if p != nil {
 		p.barrier.expect(answer)
 		p.barrier.reach(p.state.Position)

@@ -36,15 +36,17 @@ const (
 	Expired           Reason = "expired"
 )
 
-// The needs for an append. All but Cancel and Control are copies.
+// The needs for an append. All but the last three are copies.
 const (
 	Carry   Reason = "carry"
 	Rescue  Reason = "rescue"
 	Time    Reason = "time"
 	Retry   Reason = "retry"
 	Repeat  Reason = "repeat"
+	Move    Reason = "move"
 	Cancel  Reason = "cancel"
 	Control Reason = "control"
+	BackUp  Reason = "backup"
 )
 
 // Write is one record to produce.
@@ -55,6 +57,9 @@ type Write struct {
 	ReadyAt int64
 	writeID
 }
+
+// IsCopy reports whether the write is a pending record, written again.
+func (w *Write) IsCopy() bool { return w.Kind == Append && !w.void }
 
 // To returns where the record goes.
 func (w *Write) To() catalog.TopicPartition {
@@ -67,14 +72,33 @@ type writeID struct {
 	void   bool  // the append holds no record; a copy can be refused where its cancel is not
 }
 
+// Result is what a batch commits. It must be told where each append has gone.
+type Result struct {
+	Next    offsets.Checkpoint
+	Appends OffsetRange
+}
+
+// Appended notes the offset that Kafka gave to an append. A backup settles nothing,
+// so no later owner has to read as far, which could mean waiting for a producer.
+func (r *Result) Appended(w *Write, transactional bool) {
+	if r.Appends.Add(w.Record.Offset); w.Reason != BackUp {
+		r.Next.Appended(w.Record.Offset)
+		return
+	}
+	if r.Next.BackupOffsets == 0 && transactional {
+		r.Next.BackupOffsets++ // the marker
+	}
+	r.Next.BackupOffsets++
+}
+
 // Batch is one partition's part in a transaction. Its records stay pending while it
 // is in flight. Once it has ended, it is of no more use.
 type Batch struct {
 	// Writes may be read by another goroutine until the batch ends.
 	Writes []Write
-	// Next is the checkpoint to commit with the writes, once it has been told of
-	// each append by [offsets.Checkpoint.Appended].
-	Next offsets.Checkpoint
+	Result
+	// BacksUp means that it has a backup, whose [Stamp] will follow.
+	BacksUp bool
 	// Bytes and Deliveries are what it has used of its [Limit].
 	Bytes, Deliveries int
 
@@ -89,7 +113,10 @@ type Batch struct {
 	requiredThrough, arrivalsThrough int64
 	firstKeyTime                     int64    // the earliest among its copies
 	firstDue                         int64    // of the first record that it takes in turn, or 0
-	position                         int64    // the partition's, when it was planned
+	layoutBelow                      int64    // the end of the layout that it writes
+	filtered                         int64    // records that it cancels for a filter
+	tick                             uint64   // when it was planned
+	position, looked                 int64    // the partition's, then
 	carrying                         carrying // likewise
 	rebuilds                         bool     // the store is of no use under Next
 	now                              int64
@@ -100,7 +127,7 @@ type Batch struct {
 func (p *Partition) newBatch(now int64) *Batch {
 	b := cmp.Or(p.spare.Value(), new(Batch))
 	*b = Batch{
-		p: p, Next: p.state.Checkpoint, position: p.state.Position, carrying: p.carrying, now: now,
+		p: p, Result: Result{Next: p.state.Checkpoint}, tick: p.store.tick(), position: p.state.Position, looked: p.state.Looked, carrying: p.carrying, now: now,
 		requiredThrough: NoOffset, arrivalsThrough: NoOffset, firstKeyTime: Never,
 		Writes: b.Writes[:0], popped: b.popped[:0], arena: b.rewound(),
 	}
@@ -114,7 +141,9 @@ func (b *Batch) Commit() (resume bool) {
 	for i := range b.cancels {
 		p.topic.Superseded.count(b.cancels[i].cancel)
 	}
-	b.noteAppends()
+	p.topic.Superseded.Cancelled += b.filtered
+	b.noteAppends(true)
+	b.noteBackups()
 	b.awaitCopies()
 	b.apply()
 	maps.DeleteFunc(p.refusals, func(w writeID, _ refusal) bool { return !p.state.Pending.Has(w.Source) })
@@ -129,21 +158,15 @@ func (b *Batch) appends() bool {
 	return slices.ContainsFunc(b.Writes, func(w Write) bool { return w.Kind == Append })
 }
 
-func (b *Batch) noteAppends() {
-	if b.appends() {
-		b.p.appendedTick = b.p.store.tick()
-	}
-}
-
 // awaitCopies notes the batch's copies, unless they have been read already.
 func (b *Batch) awaitCopies() {
 	p := b.p
 	if b.firstKeyTime == Never || p.state.Position >= b.Next.Wrote {
 		return
 	}
-	p.unread.add(unreadBatch{end: b.Next.Wrote, position: b.position, low: p.state.Checkpoint.Low, firstKeyTime: b.firstKeyTime})
+	p.unread.add(unreadBatch{end: b.Next.Wrote, position: b.position, low: p.state.Checkpoint.Low, firstKeyTime: b.firstKeyTime, tick: b.tick})
 	for i := range b.Writes {
-		if w := &b.Writes[i]; w.Kind == Append && !w.void && p.state.Pending.Has(w.Source) {
+		if w := &b.Writes[i]; w.IsCopy() && p.state.Pending.Has(w.Source) {
 			p.unread.originals.Add(w.Source)
 		}
 	}
@@ -157,6 +180,8 @@ func (b *Batch) apply() {
 		return
 	}
 	s.Checkpoint = b.Next
+	s.Controls.Merge(b.Next.Controls)
+	s.Layout.forgetBelow(b.layoutBelow)
 	if p.Rescuing() {
 		s.RescuedTo = b.Next.Wrote
 	}
@@ -173,7 +198,11 @@ func (b *Batch) apply() {
 // records, so its memory is not used again.
 func (b *Batch) Abort() {
 	p := b.p
-	b.noteAppends()
+	b.noteAppends(false)
+	if b.BacksUp {
+		p.BackUpSoon()
+		p.backups.nonce = 0
+	}
 	b.unpop()
 	p.pendingCancels = slices.Concat(b.cancels, p.pendingCancels)
 	p.inFlight, p.spare, p.carrying = nil, weak.Pointer[Batch]{}, b.carrying

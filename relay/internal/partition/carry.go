@@ -46,7 +46,7 @@ func (p *Partition) considerCarrying(now int64) {
 	}
 	c.checked = backoffFor(now, checkEveryMs)
 	first, ok := p.state.Pending.First()
-	if !ok || c.need != "" || c.backoff.covers(now) || !p.Ready() || p.Rescuing() || p.reload.session != 0 && p.reload.toCarry {
+	if !ok || c.need != "" || c.backoff.covers(now) || !p.Ready() || !p.claimed() || p.Rescuing() || p.reload.session != 0 && p.reload.toCarry {
 		return
 	}
 	start := func(need Reason, below, dueFrom, doomedFrom int64) {
@@ -98,7 +98,13 @@ func (p *Partition) considerCarrying(now int64) {
 func (b *planner) carry() {
 	const backoffMs = 1000
 	c := &b.p.carrying
-	if c.need != "" && b.scan(&c.scan, func(r *ParsedRecord) bool { return b.carryOne(r, r.Offset, c.need, c.doomedFrom) }) {
+	carryOne := func(r *ParsedRecord) bool {
+		if acted, ok := b.obey(r, footprint(&b.record)); acted {
+			return ok
+		}
+		return b.carryOne(r, r.Offset, c.need, c.doomedFrom)
+	}
+	if c.need != "" && b.scan(&c.scan, carryOne) {
 		c.need, c.backoff = "", backoff{b.now, b.now + backoffMs}
 	}
 }
@@ -133,11 +139,14 @@ func (b *planner) scan(scan *wheel.Scan, move func(*ParsedRecord) bool) bool {
 // carryOne writes the record at hand again, or leaves it. It reports false if the
 // partition cannot be written to now.
 func (b *planner) carryOne(r *ParsedRecord, replaces int64, need Reason, doomedFrom int64) bool {
+	if r.KeyTime == offsets.Timeless && b.p.awaitsLateCopy(r.Offset) && !b.p.Rescuing() {
+		return false
+	}
 	same := r.Provenance
 	same.Replaces = replaces
 	if r.Err != nil {
 		same.Refused = b.now // or the copy could pass for a sound record
-	} else if due, ok := b.timeFor(r); ok {
+	} else if due, ok := b.p.timeFor(r, b.now); ok {
 		same.setDue(due)
 		need = Time
 	}
@@ -149,7 +158,7 @@ func (b *planner) carryOne(r *ParsedRecord, replaces int64, need Reason, doomedF
 		// bad record, which settles nothing.
 	case rejection.Reason != Invalid:
 		return false
-	case r.KeyTime < doomedFrom:
+	case r.turn() < doomedFrom:
 		b.p.immovable.Add(r.Offset)
 		return true
 	case !b.deadLetterEarly(r, rejection):
@@ -173,17 +182,26 @@ func (b *planner) deadLetterEarly(r *ParsedRecord, rejection *Rejection) bool {
 // the store starts afresh.
 func (b *planner) rescueTruncated() {
 	p, cut := b.p, b.p.state.Truncated
+	b.filteredLimit = cut
 	b.scan(&wheel.Scan{FromID: cut, BelowID: math.MaxInt64}, func(r *ParsedRecord) bool {
 		replaces := r.Replaces
 		if replaces >= cut {
 			replaces = NoOffset
 		}
-		r.Origin = min(r.Origin, cut-1) // before all that is written from now on
+		if verdict, by := p.applyFilters(&b.record, r, b.now); verdict >= Cancelled {
+			p.cancelByFilter(r.Offset, footprint(&b.record), by)
+			return true
+		}
+		r.Origin, r.Filtered = min(r.Origin, cut-1), min(r.Filtered, cut) // before all that is written from now on
+		if r.Moved.Partition == p.state.Number {
+			r.Moved.Origin = min(r.Moved.Origin, cut-1)
+		}
 		return b.carryOne(r, replaces, Rescue, 0)
 	})
 	more := p.state.Pending.Len()-p.state.Pending.CountBelow(cut) > b.taken.Len()
 	if b.rebuilds = !more; b.rebuilds || len(b.Writes) > 0 {
 		// A new lineage each time: a store that missed this batch must not repeat it.
+		b.noteControls()
 		b.Next.Truncate(cut, p.store.newLineage())
 		b.Next.Wrote = max(b.Next.Wrote, p.state.RescuedTo)
 	}

@@ -2,46 +2,106 @@ package partition
 
 import (
 	"encoding/binary"
+	"errors"
+	"fmt"
 	"hash/crc32"
+
+	"github.com/twmb/franz-go/pkg/kgo"
+
+	"example.com/kdelay/offsets"
+	"example.com/kdelay/relay/header"
 )
 
-// A control record is a note that a relay leaves in a delay partition. It is a
-// copy that holds no record and replaces no offset, which every release skips. Its
-// value is the format's version, a kind, signed varints, and a CRC-32 of all that.
+// A control record is a note that a relay or a command leaves in a delay partition. It
+// is a copy that holds no record and replaces no offset, which every release skips. Its
+// value is the format's version, a kind, signed varints and strings, and a CRC-32 of all that.
 const controlVersion = 1
 
-// controlKind says what a control record's numbers mean.
+// controlKind says what a control record's fields mean.
 type controlKind byte
 
-const arrivalControl controlKind = 1
+const (
+	arrivalControl controlKind = 1 + iota
+	backupControl
+	commandControl
+)
 
-func appendControl(dst []byte, kind controlKind, numbers ...int64) []byte {
-	start := len(dst)
-	dst = append(dst, controlVersion, byte(kind))
-	for _, number := range numbers {
-		dst = binary.AppendVarint(dst, number)
-	}
-	return binary.BigEndian.AppendUint32(dst, crc32.ChecksumIEEE(dst[start:]))
+var controlProvenance = Provenance{Replaces: NoOffset, Origin: NoOffset, KeyTime: voidTime}
+
+// ErrNewerControl means that a later release wrote a control record. Nothing may be
+// delivered past it, as it could be a pause or a cancel.
+var ErrNewerControl = errors.New("a control record is in a newer format")
+
+// IsNewerFormat reports whether an error is about something that a later release wrote.
+func IsNewerFormat(err error) bool {
+	return errors.Is(err, ErrNewerControl) || errors.Is(err, offsets.ErrNewerFormat)
 }
 
-// parseControl reports whether value is a whole control record of this kind, and
-// if so fills in its numbers.
-func parseControl(value []byte, kind controlKind, numbers ...*int64) bool {
+// controlRecord returns a control record for a command to produce, with a manual partitioner.
+func controlRecord(topic string, topicID [16]byte, number int32, value []byte) *kgo.Record {
+	bound := kgo.RecordHeader{Key: header.NameCopy, Value: appendCopyHeader(nil, topicID, number, controlProvenance)}
+	return &kgo.Record{Topic: topic, Partition: number, Value: value, Headers: []kgo.RecordHeader{bound}}
+}
+
+// fieldWriter is a value in the making.
+type fieldWriter []byte
+
+func newControl(kind controlKind) fieldWriter { return fieldWriter{controlVersion, byte(kind)} }
+
+func (w fieldWriter) ints(numbers ...int64) fieldWriter {
+	for _, number := range numbers {
+		w = binary.AppendVarint(w, number)
+	}
+	return w
+}
+
+func (w fieldWriter) text(s string) fieldWriter { return append(w.ints(int64(len(s))), s...) }
+
+func (w fieldWriter) withSum() []byte { return binary.BigEndian.AppendUint32(w, crc32.ChecksumIEEE(w)) }
+
+// fieldReader reads what a [fieldWriter] wrote.
+type fieldReader struct {
+	rest   []byte
+	failed bool
+}
+
+func (r *fieldReader) int() int64 {
+	number, size := binary.Varint(r.rest)
+	r.rest, r.failed = r.rest[max(size, 0):], r.failed || size <= 0
+	return number
+}
+
+func (r *fieldReader) text() string {
+	size := r.int()
+	if r.failed = r.failed || size < 0 || size > int64(len(r.rest)); r.failed {
+		return ""
+	}
+	text := string(r.rest[:size])
+	r.rest = r.rest[size:]
+	return text
+}
+
+func (r *fieldReader) more() bool { return !r.failed && len(r.rest) > 0 }
+
+// whole reports whether the value had exactly the fields that were read.
+func (r *fieldReader) whole() bool { return !r.failed && len(r.rest) == 0 }
+
+// openControl returns a control record's kind and fields. A damaged one has no kind.
+func openControl(record *kgo.Record) (controlKind, fieldReader, error) {
+	value := record.Value
 	end := len(value) - crc32.Size
-	if end < 2 || value[0] != controlVersion || value[1] != byte(kind) || binary.BigEndian.Uint32(value[end:]) != crc32.ChecksumIEEE(value[:end]) {
-		return false
+	switch {
+	case end < 2 || binary.BigEndian.Uint32(value[end:]) != crc32.ChecksumIEEE(value[:end]):
+		return 0, fieldReader{}, nil
+	case value[0] > controlVersion || controlKind(value[1]) > commandControl:
+		return 0, fieldReader{}, fmt.Errorf("%w (%d, of kind %d, at offset %d; this release reads up to %d)", ErrNewerControl, value[0], value[1], record.Offset, controlVersion)
 	}
-	return readVarints(value[2:end], numbers...)
+	return controlKind(value[1]), fieldReader{rest: value[2:end]}, nil
 }
 
-// readVarints reports whether data is exactly as many signed varints as numbers.
-func readVarints(data []byte, numbers ...*int64) bool {
-	for _, number := range numbers {
-		var size int
-		if *number, size = binary.Varint(data); size <= 0 {
-			return false
-		}
-		data = data[size:]
+func intOf(flag bool) int64 {
+	if flag {
+		return 1
 	}
-	return len(data) == 0
+	return 0
 }

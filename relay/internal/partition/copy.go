@@ -1,8 +1,9 @@
 package partition
 
 import (
-	"encoding/binary"
+	"bytes"
 	"errors"
+	"slices"
 
 	"github.com/twmb/franz-go/pkg/kgo"
 
@@ -11,9 +12,13 @@ import (
 	"example.com/kdelay/relay/internal/compression"
 )
 
-// copyVersion is the first byte of the copy header. The topic's id and the
-// numbers of [Provenance] follow, as signed varints in the order of fields.
-const copyVersion = 1
+// The copy header is a version, the topic's id, and as signed varints the partition and
+// the numbers of [Provenance] in the order of its fields. Version 1 ends before Rules,
+// and is written wherever it says all, so that the first release can read it.
+const (
+	copyVersion1, copyVersion2 = 1, 2
+	copyFieldsAt               = 1 + 16
+)
 
 // NoOffset stands where there is no offset to name.
 const NoOffset = -1
@@ -32,14 +37,20 @@ type Provenance struct {
 	Due      int64 // as the user sees it; offsets.Timeless until it has a time
 	KeyTime  int64 // when its turn comes: the due time, or later for a retry
 	Refused  int64 // when its target first refused it, or 0; without a time, when it was found to be bad
+
+	Rules    header.Rules // by which its headers are read
+	Filtered int64        // it has been through the filters below this offset
+	Moved    Rank         // the last move that it took, if any
 }
 
 func appendCopyHeader(dst []byte, topicID [16]byte, partition int32, p Provenance) []byte {
-	dst = append(append(dst, copyVersion), topicID[:]...)
-	for _, field := range [...]int64{int64(partition), p.Replaces, p.Origin, p.Source, p.Sent, p.Due, p.KeyTime, p.Refused} {
-		dst = binary.AppendVarint(dst, field)
+	w := fieldWriter(append(append(dst, copyVersion1), topicID[:]...))
+	w = w.ints(int64(partition), p.Replaces, p.Origin, p.Source, p.Sent, p.Due, p.KeyTime, p.Refused)
+	if p.Rules > header.Rules1 || p.Filtered != 0 || p.Moved != (Rank{}) {
+		w[len(dst)] = copyVersion2
+		w = w.ints(int64(p.Rules), p.Filtered, int64(p.Moved.Partition), p.Moved.Origin, p.Moved.Timestamp)
 	}
-	return dst
+	return w
 }
 
 // original is what a copy's own batch does not tell of its producer's: the codec, and
@@ -71,17 +82,38 @@ var errForeignCopy = errors.New("the record has a kdelay-copy header that no rel
 
 // parseCopyHeader reads the header of the record at this place.
 func parseCopyHeader(value []byte, topicID [16]byte, partition int32, offset int64) (Provenance, error) {
-	const start = 1 + len(topicID)
-	if len(value) < start || value[0] != copyVersion || [16]byte(value[1:start]) != topicID {
+	if len(value) < copyFieldsAt || value[0] != copyVersion1 && value[0] != copyVersion2 || [16]byte(value[1:copyFieldsAt]) != topicID {
 		return Provenance{}, errForeignCopy
 	}
-	var p Provenance
-	var writtenTo int64
-	whole := readVarints(value[start:], &writtenTo, &p.Replaces, &p.Origin, &p.Source, &p.Sent, &p.Due, &p.KeyTime, &p.Refused)
+	r := fieldReader{rest: value[copyFieldsAt:]}
+	writtenTo, rules := r.int(), int64(header.Rules1)
+	p := Provenance{Replaces: r.int(), Origin: r.int(), Source: r.int(), Sent: r.int(), Due: r.int(), KeyTime: r.int(), Refused: r.int()}
+	if value[0] == copyVersion2 {
+		rules, p.Filtered, p.Moved = r.int(), r.int(), Rank{Partition: int32(r.int()), Origin: r.int(), Timestamp: r.int()}
+	}
+	p.Rules = header.Rules(rules)
+	whole := r.whole() && int64(header.Rules1) <= rules && rules <= int64(header.LatestRules)
 	placed := writtenTo == int64(partition) && -1 <= p.Origin && p.Origin <= offset && NoOffset <= p.Replaces && p.Replaces < offset
 	timed := p.KeyTime == voidTime || 0 < p.Due && p.Due <= p.KeyTime || p.Due == offsets.Timeless && p.KeyTime == offsets.Timeless
 	if !whole || !placed || !timed {
 		return Provenance{}, errForeignCopy
 	}
 	return p, nil
+}
+
+// controlTopic returns the topic that a control record was written to, if the record is
+// one, and of a partition with this number. That can be another topic than it now lies in.
+func controlTopic(record *kgo.Record) (topicID [16]byte, ok bool) {
+	if len(record.Headers) == 0 {
+		return topicID, false
+	}
+	// A mirror may add headers of its own.
+	at := slices.IndexFunc(record.Headers, func(h kgo.RecordHeader) bool { return h.Key == header.NameCopy })
+	if at < 0 || len(record.Headers[at].Value) < copyFieldsAt {
+		return topicID, false
+	}
+	value := record.Headers[at].Value
+	topicID = [16]byte(value[1:copyFieldsAt])
+	var buffer [64]byte
+	return topicID, bytes.Equal(value, appendCopyHeader(buffer[:0], topicID, record.Partition, controlProvenance))
 }

@@ -1,9 +1,11 @@
 package partition
 
 import (
+	"maps"
 	"slices"
 
 	"example.com/kdelay/offsets"
+	"example.com/kdelay/wheel"
 )
 
 // This file decides when scans start and stop, and which partitions they serve.
@@ -58,8 +60,9 @@ func (p *Partition) reviewCoverage(now int64) {
 		p.coverage = uncovered // it has come across a record from before the scan's start
 	}
 	// A standby cannot write its cancels, so it must not make the scan wait for that.
-	if p.role == Standby && len(p.pendingCancels) >= maxIDEvents {
+	if p.role == Standby && p.coverage != uncovered && len(p.pendingCancels)+len(s.Moves) >= maxIDEvents {
 		p.coverage, p.pendingCancels, p.readToEndAt = uncovered, nil, 0
+		maps.DeleteFunc(s.Moves, func(_ wheel.IndexKey, m *move) bool { return m.Partition != s.Number })
 	}
 }
 

@@ -203,7 +203,7 @@ func (p *Partition) Reload(records []*kgo.Record, now int64) {
 
 func (p *Partition) reloadOne(record *kgo.Record, room *int64, now int64) {
 	e, r := &p.state.Evicted, &p.reload
-	parsed := Parse(p.state.TopicID, record)
+	parsed := Parse(&p.state.Checkpoint, record)
 	if p.state.Checkpoint.Settles(parsed.Key()) { // by another owner
 		p.settle(record.Offset)
 		return

@@ -1,6 +1,7 @@
 package partition
 
 import (
+	"maps"
 	"slices"
 
 	"github.com/twmb/franz-go/pkg/kgo"
@@ -23,7 +24,7 @@ const (
 func (p *Partition) follow(checkpoint offsets.Checkpoint) {
 	s := &p.state
 	if checkpoint.Low > s.Position {
-		s.Position, s.Epoch = checkpoint.Low, -1
+		p.skipTo(checkpoint.Low)
 	}
 	before := s.Pending.Len()
 	for _, set := range []*offsets.Set{s.Pending, s.WithID, s.Evicted.Offsets} {
@@ -33,6 +34,14 @@ func (p *Partition) follow(checkpoint offsets.Checkpoint) {
 		p.wheel.Discard(p.wheel.Bytes() / before * (before - s.Pending.Len()))
 	}
 	s.RequiredCancels = slices.DeleteFunc(s.RequiredCancels, func(c requiredCancel) bool { return c.Offset < checkpoint.Low })
+	s.Controls.Merge(checkpoint.Controls)
+	p.dropFilters(func(f *filter) bool {
+		return f.Origin < checkpoint.Low || f.Origin < checkpoint.Controls.Applied && f.Action != CancelAll
+	})
+	maps.DeleteFunc(s.Moves, func(_ wheel.IndexKey, m *move) bool {
+		return m.Partition == s.Number && m.Origin < checkpoint.Controls.Applied
+	})
+	maps.DeleteFunc(s.Heirs, func(offset int64, _ heir) bool { return !s.Pending.Has(offset) })
 	s.Arrivals.forgetUnwritten(checkpoint.Read)
 	if checkpoint.Low >= s.MissedBelow {
 		s.Missed = 0
@@ -65,7 +74,7 @@ func (p *Partition) sweepSome(now int64) {
 		}
 		records += int(before - p.wheel.Len())
 		queued, ok := p.wheel.Head()
-		if !ok || !s.Checkpoint.Behind(keyOf(queued)) || queued.ID >= s.Checkpoint.Read && s.Sweep == sweepToRead {
+		if !ok || !s.Checkpoint.Behind(keyOf(queued)) || queued.ID >= s.Checkpoint.Read && s.Sweep == sweepToRead && !isUrgent(queued) {
 			s.Sweep = swept
 			break
 		}

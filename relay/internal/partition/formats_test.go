@@ -56,7 +56,7 @@ func owning(t *testing.T, start, end int64, records ...*kgo.Record) *partition.P
 	if err != nil {
 		t.Fatal(err)
 	}
-	topic := store.NewTopic(delayTopic, pinnedTopicID, 3, partition.Policy{})
+	topic := store.NewTopic(delayTopic, pinnedTopicID, 3, partition.Policy{MixedGroup: true})
 	p := topic.Partition(2)
 	log := partition.LogState{Committed: partition.NoOffset, Start: 7, End: end, CommitEpochEnd: partition.NoOffset, OwnEpochEnd: end}
 	if _, err := topic.Resume(p, log, partition.Active, epochMs); err != nil {
@@ -134,7 +134,7 @@ func movedBy(t *testing.T, copyHeader string, value []byte) (moved []int64) {
 func TestAControlRecordIsRead(t *testing.T) {
 	record := copyAt(t, 2, 9, controlHeader)
 	record.Value = unhex(t, backlogArrival)
-	if got := partition.Parse(pinnedTopicID, record); !got.IsControl() || !got.Cancel || got.Err != nil {
+	if got := partition.Parse(formatOne, record); !got.IsControl() || !got.Cancel || got.Err != nil {
 		t.Errorf("read %+v", got)
 	}
 	if first, ok := partition.FirstArrived(pinnedTopicID, record); first != 7 || !ok {
@@ -202,8 +202,8 @@ func TestATimelessCopyIsWrittenAndRead(t *testing.T) {
 		expectCopyHeaders(t, record, c.want)
 
 		record.Offset = 8
-		got := partition.Parse(pinnedTopicID, record)
-		want := partition.Provenance{Replaces: 7, Origin: 7, Source: 7, Sent: epochMs, Refused: c.badAt}
+		got := partition.Parse(formatOne, record)
+		want := partition.Provenance{Replaces: 7, Origin: 7, Source: 7, Sent: epochMs, Refused: c.badAt, Rules: header.Rules1}
 		if !got.Copied || got.Cancel || got.Provenance != want || (got.Err != nil) != (c.badAt != 0) || got.Key() != (offsets.Key{Due: offsets.Timeless, Origin: 8, Offset: 8}) {
 			t.Errorf("with %s, read %+v", c.headers, got)
 		}
@@ -237,7 +237,7 @@ func TestTheByteBeforeACopyHeaderIsWrittenAndRead(t *testing.T) {
 
 		// The copy's own batch says nothing of its producer's.
 		record.Offset, record.Attrs = 8, kgo.NewRecordAttrs(kgo.RecordAttrsOpts{Codec: kgo.CodecSnappy, TimestampType: 1})
-		if got := partition.Parse(pinnedTopicID, record); !got.Copied || got.Codec != c.codec || got.Stamped != (c.stamped && c.id) {
+		if got := partition.Parse(formatOne, record); !got.Copied || got.Codec != c.codec || got.Stamped != (c.stamped && c.id) {
 			t.Errorf("%+v was read as %+v", c, got)
 		}
 	}

@@ -17,7 +17,23 @@ type holder struct {
 	offset, origin int64
 	sent, size     int64
 	stamped        bool
+
+	// For a repeat: its fingerprint, its due time, and whether that is yet to be inherited.
+	repeat uint32
+	due    int64
+	resent bool
+
+	moved Rank // the last move that it took
 }
+
+// The flags of a stored holder, in the low bits of its size.
+const (
+	holderStamped = 1 << iota
+	holderResent
+	holderRepeats
+	holderMoved
+	holderFlagBits = iota
+)
 
 func indexKey(topicID [16]byte, id []byte) wheel.IndexKey {
 	var buffer [128]byte
@@ -26,24 +42,30 @@ func indexKey(topicID [16]byte, id []byte) wheel.IndexKey {
 }
 
 func (h holder) appendTo(dst []byte) []byte {
-	sizeAndStamped := h.size << 1
-	if h.stamped {
-		sizeAndStamped |= 1
+	repeats, moved := h.repeat != 0, h.moved != Rank{}
+	flags := intOf(h.stamped)*holderStamped | intOf(h.resent)*holderResent | intOf(repeats)*holderRepeats | intOf(moved)*holderMoved
+	w := fieldWriter(dst).ints(int64(h.indexID), h.offset, h.offset-h.origin, h.sent, h.size<<holderFlagBits|flags)
+	if repeats {
+		w = w.ints(int64(h.repeat), h.due)
 	}
-	for _, field := range [...]int64{int64(h.indexID), h.offset, h.offset - h.origin, h.sent, sizeAndStamped} {
-		dst = binary.AppendVarint(dst, field)
+	if moved {
+		w = w.ints(int64(h.moved.Partition), h.moved.Origin, h.moved.Timestamp)
 	}
-	return dst
+	return w
 }
 
 func readHolders(dst []holder, value []byte) []holder {
-	for len(value) > 0 {
-		var fields [5]int64
-		for i := range fields {
-			field, size := binary.Varint(value)
-			fields[i], value = field, value[max(size, min(1, len(value))):]
+	for r := (fieldReader{rest: value}); r.more(); {
+		h := holder{indexID: uint64(r.int()), offset: r.int(), origin: r.int(), sent: r.int(), size: r.int()}
+		flags := h.size
+		h.origin, h.size, h.stamped, h.resent = h.offset-h.origin, h.size>>holderFlagBits, flags&holderStamped != 0, flags&holderResent != 0
+		if flags&holderRepeats != 0 {
+			h.repeat, h.due = uint32(r.int()), r.int()
 		}
-		dst = append(dst, holder{uint64(fields[0]), fields[1], fields[1] - fields[2], fields[3], fields[4] >> 1, fields[4]&1 == 1})
+		if flags&holderMoved != 0 {
+			h.moved = Rank{Partition: int32(r.int()), Origin: r.int(), Timestamp: r.int()}
+		}
+		dst = append(dst, h)
 	}
 	return dst
 }
@@ -77,18 +99,26 @@ func (p *Partition) holderIn(holders []holder) int {
 
 // takeID lets a record supersede the earlier one of its id, and reports whether
 // it now holds the id. The higher origin wins; on a tie, a record beats a cancel.
-func (p *Partition) takeID(r *ParsedRecord, size int64) bool {
+func (p *Partition) takeID(r *ParsedRecord, size, now int64) bool {
 	s := p.store
 	key := indexKey(p.state.TopicID, r.ID)
 	holders := s.holders(key)
+	next := holder{
+		indexID: p.state.IndexID, offset: r.Offset, origin: r.Origin, sent: r.Sent, size: size, stamped: r.Stamped,
+		repeat: r.Repeat.Fingerprint(), due: r.Due, resent: r.isResent(), moved: r.Moved,
+	}
 	if at := p.holderIn(holders); at >= 0 {
 		last := holders[at]
 		switch {
 		case last.origin > r.Origin && !r.Cancel: // repeat-cancel
 			p.state.RequiredCancels = append(p.state.RequiredCancels, requiredCancel{ID: bytes.Clone(r.ID), Offset: r.Offset, WinnerOrigin: last.origin})
+			p.inheritLate(r, last)
 			return false
 		case last.origin > r.Origin, last.origin == r.Origin && r.Cancel && p.hasPending(last.offset):
 			return false
+		}
+		if !r.Copied {
+			next.sent = p.inherit(r, last, now)
 		}
 		if p.discard(last.offset, last.size) && p.role == Active && !r.Copied && r.Offset >= p.state.Checkpoint.Read {
 			p.topic.Superseded.count(r.Cancel)
@@ -96,7 +126,10 @@ func (p *Partition) takeID(r *ParsedRecord, size int64) bool {
 		holders = slices.Delete(holders, at, at+1)
 	}
 
-	s.scratch = holder{p.state.IndexID, r.Offset, r.Origin, r.Sent, size, r.Stamped}.appendTo(s.scratch[:0])
+	if len(p.state.Moves) > 0 {
+		p.followMove(key, r)
+	}
+	s.scratch = next.appendTo(s.scratch[:0])
 	for _, other := range holders {
 		s.scratch = other.appendTo(s.scratch)
 	}

@@ -2,11 +2,13 @@ package partition
 
 import (
 	"bytes"
+	"cmp"
 	"math"
 	"slices"
 
 	"github.com/twmb/franz-go/pkg/kgo"
 
+	"example.com/kdelay/relay/header"
 	"example.com/kdelay/wheel"
 )
 
@@ -60,7 +62,10 @@ type idEvent struct {
 	partition       int32
 	offset, sent    int64
 	cancel, stamped bool
-	arrival         *arrival // if it is not stamped, and once that is known
+	moveTo          int64 // the due time that a move gives; 0 for any other record
+	// rules, unless 0, is the version that it was read by, which may be the wrong one.
+	rules   header.Rules
+	arrival *arrival // if it is not stamped, and once that is known
 	// The record existed by this tick. It takes effect only once the held
 	// partitions have been read as of a later one (read-before-scan).
 	tick uint64
@@ -82,6 +87,10 @@ func (e *idEvent) outranks(h holder, number int32, arrived arrivals) bool {
 		own.Timestamp = e.arrival.Ms
 	}
 	return own.Partition != other.Partition && own.Follows(other)
+}
+
+func (e *idEvent) moveOf(h holder) move {
+	return move{Rank: Rank{Partition: e.partition, Origin: e.offset, Timestamp: e.arrival.timestampOf(e.sent)}, Due: e.moveTo, OriginBelow: h.origin + 1}
 }
 
 // HasIDs reports whether a held partition may have a pending record with an id.
@@ -135,16 +144,28 @@ func (t *Topic) Scan(kind ScanKind, number int32, records []*kgo.Record) {
 		if record.Attrs.IsControl() {
 			continue
 		}
-		r := Parse(t.ID, record)
+		rules := t.rulesAt(tr, record.Offset)
+		r := parseBy(cmp.Or(rules, header.LatestRules), t.ID, record)
 		if a, ok := parseArrival(record, &r); ok && t.scanArrival(tr, a) {
 			t.StopScan(MainScan)
 			return
 		}
-		if event, ok := t.eventOf(record, &r); ok {
-			event.tick = min(now, s.barrier.knownBy(record.Offset))
-			s.events, t.newest = append(s.events, event), max(t.newest, event.sent)
-			t.scans[kind].queued++
+		queue := func(r *ParsedRecord, unsure header.Rules) {
+			if event, ok := t.eventOf(record, r); ok {
+				event.tick, event.rules = min(now, s.barrier.knownBy(record.Offset)), unsure
+				s.events, t.newest = append(s.events, event), max(t.newest, event.sent)
+				t.scans[kind].queued++
+			}
 		}
+		// Few records depend on the rules, so only those wait for the partition's commit to tell.
+		if rules == 0 {
+			if older := parseBy(header.Rules1, t.ID, record); !bytes.Equal(older.ID, r.ID) || older.Cancel != r.Cancel || r.Move {
+				queue(&older, header.Rules1)
+				queue(&r, r.Rules)
+				continue
+			}
+		}
+		queue(&r, 0)
 	}
 }
 
@@ -152,10 +173,14 @@ func (t *Topic) eventOf(record *kgo.Record, r *ParsedRecord) (idEvent, bool) {
 	if r.ID == nil || r.Copied {
 		return idEvent{}, false
 	}
-	return idEvent{
+	event := idEvent{
 		key: indexKey(t.ID, r.ID), id: bytes.Clone(r.ID), partition: record.Partition,
-		offset: r.Offset, sent: r.Sent, cancel: r.Cancel, stamped: r.Stamped,
-	}, true
+		offset: r.Offset, sent: r.Sent, cancel: r.Cancel || r.Move, stamped: r.Stamped,
+	}
+	if r.Move {
+		event.moveTo = max(t.dueOfMove(r, t.now), 1)
+	}
+	return event, true
 }
 
 // scanArrival notes an arrival, and reports whether the scan must go back for its
@@ -191,7 +216,7 @@ func (t *Topic) applyEvents(kind ScanKind, now int64) (more bool) {
 		if !p.servedBy(kind) {
 			continue
 		}
-		if readAsOf = min(readAsOf, p.barrier.latestHigh.tick); len(p.pendingCancels)+len(p.deferredCancels) >= maxIDEvents {
+		if readAsOf = min(readAsOf, p.barrier.latestHigh.tick); len(p.pendingCancels)+len(p.deferredCancels)+len(p.state.Moves) >= maxIDEvents {
 			readAsOf = 0
 		}
 	}
@@ -225,8 +250,11 @@ func (t *Topic) applyEvents(kind ScanKind, now int64) (more bool) {
 	return budget == 0
 }
 
-// applyEvent reports false if the event must wait for its arrival.
+// applyEvent reports false if the event must wait for its arrival or its rules.
 func (t *Topic) applyEvent(kind ScanKind, tr *tracker, event *idEvent, now int64) bool {
+	if event.rules != 0 && t.rulesAt(tr, event.offset) != event.rules {
+		return t.knowsRules(tr)
+	}
 	if !event.stamped {
 		if a := tr.arrivals.covering(event.offset); a != nil {
 			event.arrival = new(*a)
@@ -240,7 +268,11 @@ func (t *Topic) applyEvent(kind ScanKind, tr *tracker, event *idEvent, now int64
 		if !event.stamped && event.arrival == nil && t.awaitsArrival(kind, tr, event.offset, now) {
 			return false
 		}
-		if event.supersedes(h, p) {
+		switch {
+		case !event.supersedes(h, p):
+		case event.moveTo != 0:
+			p.addMove(event.key, event.moveOf(h), h)
+		default:
 			p.pendingCancels = append(p.pendingCancels, *event)
 		}
 	}

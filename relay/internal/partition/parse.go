@@ -11,8 +11,8 @@ import (
 // ParsedRecord is what a record of a delay topic means. It depends on the record
 // alone, so that every replay puts it on the same side of the frontier.
 type ParsedRecord struct {
-	// Schedule has Cancel set for every record that holds nothing to deliver.
-	// The relay's own can be without an id.
+	// Schedule has Cancel or Move set for every record that holds nothing to deliver.
+	// The relay's own cancels can be without an id.
 	header.Schedule
 	Provenance
 	Offset int64
@@ -24,6 +24,10 @@ type ParsedRecord struct {
 	Stamped bool
 	// Err is why the record is bad-header. Its schedule is then empty.
 	Err error
+
+	// The record's own timestamp, and whether the broker set that.
+	timestamp    int64
+	batchStamped bool
 }
 
 // Key returns the record's place in the order of delivery.
@@ -34,17 +38,38 @@ func (r *ParsedRecord) Key() offsets.Key {
 	return offsets.Key{Due: r.KeyTime, Origin: r.Origin, Offset: r.Offset}
 }
 
+// turn returns when the record is to leave, or 0 if it has no time.
+func (r *ParsedRecord) turn() int64 {
+	if r.Urgent() {
+		return r.Due
+	}
+	return r.KeyTime
+}
+
 // IsControl reports whether the record is a relay's note, which settles no other.
 func (r *ParsedRecord) IsControl() bool {
 	return r.Copied && r.KeyTime == voidTime && r.ID == nil && r.Replaces == NoOffset
 }
 
-// Parse reads a record of the delay topic with this id.
-func Parse(topicID [16]byte, record *kgo.Record) (r ParsedRecord) {
+// RulesAt returns the version of the header rules for a producer's record at an offset.
+func RulesAt(checkpoint *offsets.Checkpoint, offset int64) header.Rules {
+	if offset < checkpoint.Rules2() {
+		return header.Rules1
+	}
+	return header.Rules2
+}
+
+// Parse reads a record of the partition that has this checkpoint.
+func Parse(checkpoint *offsets.Checkpoint, record *kgo.Record) ParsedRecord {
+	return parseBy(RulesAt(checkpoint, record.Offset), checkpoint.TopicID, record)
+}
+
+func parseBy(rules header.Rules, topicID [16]byte, record *kgo.Record) (r ParsedRecord) {
 	const logAppendTime = 1
 	r.Offset, r.Codec, r.Stamped = record.Offset, compression.CodecOf(record), record.Attrs.TimestampType() == logAppendTime
-	r.Provenance = Provenance{Replaces: NoOffset, Origin: r.Offset, Source: r.Offset, Sent: record.Timestamp.UnixMilli()}
-	r.Schedule, r.Err = header.Read(record.Headers)
+	r.timestamp, r.batchStamped = record.Timestamp.UnixMilli(), r.Stamped
+	r.Provenance = Provenance{Replaces: NoOffset, Origin: r.Offset, Source: r.Offset, Sent: r.timestamp, Rules: rules}
+	r.Schedule, r.Err = header.ReadBy(rules, record.Headers)
 	switch {
 	case r.Copy != nil:
 		r.parseCopy(topicID, record)
@@ -59,6 +84,9 @@ func Parse(topicID [16]byte, record *kgo.Record) (r ParsedRecord) {
 
 func (r *ParsedRecord) parseCopy(topicID [16]byte, record *kgo.Record) {
 	provenance, err := parseCopyHeader(r.Copy, topicID, record.Partition, r.Offset)
+	if err == nil && provenance.Rules != r.Rules { // a copy is read as its original was
+		r.Schedule, r.Err = header.ReadBy(provenance.Rules, record.Headers)
+	}
 	timeless := err == nil && provenance.KeyTime == offsets.Timeless
 	if err == nil && (r.Err == nil || timeless) {
 		r.Provenance, r.Copied = provenance, true

@@ -16,6 +16,10 @@ const Never = math.MaxInt64
 // Partition is one delay partition: what is pending in it, and how far it has
 // been read. The store keeps it after it is revoked, in case it comes back.
 type Partition struct {
+	// AwaitsClock is set by the caller while it does not know the time of the partition's
+	// leader. Only backups are planned then, and tell that time.
+	AwaitsClock bool
+
 	store *StateStore
 	topic *Topic // nil unless held
 	wheel *wheel.Wheel
@@ -23,16 +27,19 @@ type Partition struct {
 
 	// What follows starts afresh each time that the partition is resumed.
 
-	role         Role
-	following    following
-	uncommitted  bool  // Kafka does not hold the checkpoint yet
-	readyAt      int64 // the offset to read to before the first batch
-	resumed      logEnd
-	logStart     int64
-	barrier      readBarrier
-	appendedTick uint64 // when a transaction with appends last ended
-	unread       unreadCopies
-	reload       reload
+	role        Role
+	following   following
+	uncommitted bool  // Kafka does not hold the checkpoint yet
+	readyAt     int64 // the offset to read to before the first batch
+	resumed     logEnd
+	lookTo      int64 // where the log ended when it became active
+	claiming    claiming
+	backups     backups
+	logStart    int64
+	barrier     readBarrier
+	ownAppends  ownAppends
+	unread      unreadCopies
+	reload      reload
 
 	readToEndAt   int64 // when it first was, or 0
 	coverage      coverage
@@ -41,6 +48,9 @@ type Partition struct {
 	// pendingCancels are id events from other partitions that supersede a record
 	// here, and are yet to be written down. deferredCancels wait for a copy to be read.
 	pendingCancels, deferredCancels []idEvent
+
+	filterIndex *filterIndex // nil until it is needed
+	pass        pass
 
 	refusals  map[writeID]refusal
 	carrying  carrying
@@ -77,6 +87,8 @@ type state struct {
 	Pending *offsets.Set // including those in flight
 	WithID  *offsets.Set // those of Pending that have an id and a time
 	Evicted evicted
+	// UrgentDue is the latest time at which a record was moved to now.
+	UrgentDue int64
 	// OldestWithID is at or before the first timestamp of every pending record with
 	// an id, on its way to a copy or not. OldestStamped is the same for those that
 	// the broker stamped. Both are Never without any.
@@ -85,6 +97,16 @@ type state struct {
 	RequiredCancels             []requiredCancel
 	Arrivals                    arrivals
 	Ages                        ages
+	Heirs                       map[int64]heir
+
+	// Looked is the offset below which the store has had every control record.
+	Looked     int64
+	Controls   offsets.Controls // which can be ahead of the checkpoint's
+	Filters    []*filter        // in the order of the log
+	Moves      map[wheel.IndexKey]*move
+	Backup     Backup // the one in force, of those that were read
+	Layout     layout
+	Unreadable string // about a control record in a newer format
 
 	WasCaughtUp bool
 	// Missed counts the offsets below MissedBelow that Kafka dropped before a standby
@@ -129,10 +151,20 @@ func (p *Partition) reset(checkpoint offsets.Checkpoint) {
 	p.store.byIndexID[p.wheel.ID()] = p
 	p.state = state{
 		TopicID: p.state.TopicID, Number: p.state.Number, IndexID: p.wheel.ID(), WheelID: p.wheel.ID(), Checkpoint: checkpoint,
-		Position: checkpoint.Low, Epoch: -1, Truncated: NoOffset,
-		Pending: new(offsets.Set), WithID: new(offsets.Set), Evicted: noneEvicted(),
+		Truncated: NoOffset,
+		Pending:   new(offsets.Set), WithID: new(offsets.Set), Evicted: noneEvicted(),
 		OldestWithID: Never, OldestStamped: Never, LastIndexed: NoOffset,
+		Controls: checkpoint.Controls,
 	}
+	p.skipTo(checkpoint.Low)
+	p.filterIndex, p.pass = nil, pass{}
+}
+
+// skipTo has reading go on from a later offset.
+func (p *Partition) skipTo(offset int64) {
+	s := &p.state
+	s.Position, s.Epoch, s.Looked = offset, -1, max(s.Looked, offset)
+	s.Layout.skipTo(offset)
 }
 
 // drop gives up the partition's wheel and its entries in the id index.
@@ -162,6 +194,8 @@ func (p *Partition) Ingest(records []*kgo.Record, now int64) {
 			p.keepOrEvict(record, p.wheelKey(r.Key()), &room, now)
 		}
 	}
+	p.state.Looked = max(p.state.Looked, p.state.Position)
+	p.state.Controls.Through = max(p.state.Controls.Through, p.state.Looked)
 	p.barrier.reach(p.state.Position)
 	if p.unread.reach(p.state.Position); p.unread.originals.Len() < copies {
 		p.pendingCancels, p.deferredCancels = append(p.pendingCancels, p.deferredCancels...), nil
@@ -180,10 +214,22 @@ func (p *Partition) admit(record *kgo.Record, r *ParsedRecord, now int64) bool {
 	if record.Attrs.IsControl() {
 		return false
 	}
-	*r = Parse(s.TopicID, record)
+	*r = Parse(&s.Checkpoint, record)
 	size := footprint(record)
-	s.Ages.note(record.Offset, r.Replaces, record.Timestamp.UnixMilli(), size)
+	if r.IsControl() {
+		s.Ages.Trailing += size
+	} else {
+		s.Ages.note(record.Offset, r.Replaces, r.timestamp, size)
+	}
+	s.Layout.note(record)
 	p.noteArrival(record, r, now)
+	if r.Copy != nil && r.Replaces == NoOffset {
+		p.readControl(record, r, true, now)
+	}
+	if r.Move {
+		p.readMove(r, now)
+		return false
+	}
 
 	if r.Replaces != NoOffset { // copy-clears-original
 		p.discard(r.Replaces, size)
@@ -191,13 +237,16 @@ func (p *Partition) admit(record *kgo.Record, r *ParsedRecord, now int64) bool {
 		p.unread.originals.Remove(r.Replaces)
 	}
 	// settled-still-replaces: this comes before the test of the checkpoint.
-	if r.ID != nil && !p.takeID(r, size) {
+	if r.ID != nil && !p.takeID(r, size, now) {
 		return false
 	}
 	if r.Cancel || s.Checkpoint.Settles(r.Key()) {
 		return false
 	}
 	s.Pending.Add(r.Offset)
+	if r.Urgent() {
+		s.UrgentDue = max(s.UrgentDue, r.Due)
+	}
 	if r.ID != nil {
 		// One with no time can only be copied or dead-lettered, and need not wait for the id scan.
 		if r.KeyTime != offsets.Timeless {
@@ -224,10 +273,20 @@ func (p *Partition) addToWheel(record *kgo.Record, key wheel.Key, now int64) int
 // So do those that the batch in flight would pass. If that aborts they are early
 // in the queue, which is harmless: their true keys are checked when they come out.
 func (p *Partition) wheelKey(key offsets.Key) wheel.Key {
+	if key.Due == urgentTime {
+		return wheel.Key{Due: offsets.Timeless, Rank: urgentRank, ID: key.Offset}
+	}
 	if p.state.Checkpoint.Behind(key) || p.inFlight != nil && p.inFlight.Next.Behind(key) {
 		return wheel.Key{Due: offsets.Timeless, Rank: key.Offset, ID: key.Offset}
 	}
 	return wheel.Key{Due: key.Due, Rank: key.Origin, ID: key.Offset}
+}
+
+// urgentRank puts the records that were moved to now before even those.
+const urgentRank = -1
+
+func isUrgent(queued wheel.Key) bool {
+	return queued.Due == offsets.Timeless && queued.Rank == urgentRank
 }
 
 func keyOf(queued wheel.Key) offsets.Key {
@@ -258,7 +317,7 @@ const trimBytes = 256 << 10
 func (p *Partition) unpack(item wheel.Item, record *kgo.Record) ParsedRecord {
 	unpack(record, item.Payload)
 	record.Partition, record.Offset = p.state.Number, item.ID
-	return Parse(p.state.TopicID, record)
+	return Parse(&p.state.Checkpoint, record)
 }
 
 // discard settles a record of about this size, and reports whether that took it
@@ -301,7 +360,7 @@ func (p *Partition) LogStartsAt(offset int64) (lost int64) {
 		p.settleAll(gone)
 		s.Missed, s.MissedBelow = s.Missed+evicted, offset
 	}
-	if p.role == Active {
+	if p.role == Active && p.decided() {
 		lost, s.Missed = s.Missed, 0
 	}
 	return lost

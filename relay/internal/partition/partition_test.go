@@ -29,13 +29,14 @@ func resumeUncommitted(t testing.TB, backend wheel.Backend, lineage uint64) (*pa
 	if err != nil {
 		t.Fatal(err)
 	}
-	topic := store.NewTopic(delayTopic, pinnedTopicID, 3, partition.Policy{HasDefaultDelay: true, DefaultDelayMs: 30_000})
+	topic := store.NewTopic(delayTopic, pinnedTopicID, 3, partition.Policy{HasDefaultDelay: true, DefaultDelayMs: 30_000, MixedGroup: true})
 	found := partition.LogState{Committed: partition.NoOffset, Start: 7, End: 8, CommitEpochEnd: partition.NoOffset, OwnEpochEnd: 8}
 	how, err := topic.Resume(topic.Partition(2), found, partition.Active, epochMs)
 	if err != nil {
 		t.Fatal(err)
 	}
 	topic.Partition(2).Ingest([]*kgo.Record{{Partition: 2, Offset: 7, Timestamp: time.UnixMilli(epochMs)}}, epochMs)
+	topic.Advance(epochMs)
 	return store, topic, how
 }
 
@@ -75,21 +76,38 @@ func TestAFirstReadingOutlivesACrashBeforeAnyCommit(t *testing.T) {
 	}
 }
 
-func TestTheRelaysOwnTransactionHidesNoRecordFromTheBarrier(t *testing.T) {
-	for name, end := range map[string]func(*partition.Batch){"committed": func(b *partition.Batch) { b.Commit() }, "aborted": (*partition.Batch).Abort} {
+func TestOnlyTheRelaysOwnTransactionMakesTheBarrierWaitForTheHighWatermark(t *testing.T) {
+	const copyAt = 20
+	commit := func(b *partition.Batch) {
+		b.Writes[0].Record.Offset = copyAt
+		b.Appended(&b.Writes[0], true)
+		b.Commit()
+	}
+	for name, c := range map[string]struct {
+		end        func(*partition.Batch)
+		lastStable int64
+		wantHigh   bool
+	}{
+		"its markers are not written yet": {commit, copyAt, true},
+		"they are":                        {commit, copyAt + 2, false},
+		"a producer's is open before it":  {commit, copyAt - 1, false},
+		"it aborted, at an unknown place": {(*partition.Batch).Abort, copyAt, true},
+	} {
 		_, topic, _ := resumeUncommitted(t, wheeltest.NewMemory(), 1)
 		p, request := topic.Partition(2), func() partition.EndOffsetRequest { return topic.RequestFor(topic.NewEndOffsetRequest(epochMs), 2) }
-		if request().High {
-			t.Fatal("a partition without ids or appends asks for the high watermark")
-		}
 		topic.EndOffset(request(), 2, 8)
 		batch := p.Plan(epochMs, partition.Limit{Writes: 10, Bytes: 1000}, acceptAll{}) // the copy for a default delay
-		inFlight := request().High
-		if end(batch); !inFlight || !request().High {
-			t.Errorf("%s: it asks for the last stable offset, which its own copy may hold", name)
+		if !request().High {
+			t.Fatal("while its copy is in flight, it asks for the last stable offset")
 		}
-		topic.EndOffset(request(), 2, 10)
-		if p.Ingest([]*kgo.Record{dueAt(2, 9, 2*epochMs)}, epochMs); request().High {
+		if c.end(batch); !request().High {
+			topic.EndOffset(request(), 2, c.lastStable)
+		}
+		if request().High != c.wantHigh {
+			t.Errorf("%s: it asks for the high watermark: %t", name, !c.wantHigh)
+		}
+		topic.EndOffset(request(), 2, copyAt+2)
+		if p.Ingest([]*kgo.Record{dueAt(2, copyAt+1, 2*epochMs)}, epochMs); request().High {
 			t.Errorf("%s: it asks for the high watermark after reading past its transaction", name)
 		}
 	}

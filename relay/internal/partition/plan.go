@@ -16,6 +16,8 @@ type Limit struct {
 	Deliveries int
 	// CheckpointOnly allows a batch with no writes, which only moves the checkpoint.
 	CheckpointOnly bool
+	// Last means that no batch will follow, so a backup must be whole.
+	Last bool
 }
 
 // planner is a batch in the making.
@@ -23,8 +25,10 @@ type planner struct {
 	*Batch
 	limit     Limit
 	validator WriteValidator
-	holdsLow  bool  // a required cancel did not fit
-	trimmed   int64 // settled records that it has had to drop from the wheel
+	holdsLow  bool // a required cancel did not fit
+	// filteredLimit is the last offset that a copy may say it has been filtered to.
+	filteredLimit int64
+	trimmed       int64 // settled records that it has had to drop from the wheel
 
 	record            kgo.Record // the one at hand
 	lastDue, lastSent timeText
@@ -38,11 +42,21 @@ const (
 
 // turnOf returns the time that must have come, and must have been read up to,
 // before a record can leave. The frontier's time stands for any record behind it.
-func (p *Partition) turnOf(key wheel.Key) int64 { return max(key.Due, p.state.Checkpoint.Frontier.Due) }
+// The end of a pause counts too, so that a cancel which was written during it wins.
+func (p *Partition) turnOf(key wheel.Key) int64 {
+	s := &p.state
+	if isUrgent(key) {
+		key.Due = s.UrgentDue
+	}
+	return max(key.Due, s.Checkpoint.Frontier.Due, s.Controls.PausedUntil)
+}
 
 // mayLeave reports whether the front of the queue is cleared to leave once it is due.
 func (p *Partition) mayLeave(h head, unreadKeyTime int64) bool {
 	hasID := p.state.WithID.Has(h.ID)
+	if h.Due == offsets.Timeless && len(p.state.Heirs) > 0 && p.awaitsLateCopy(h.ID) {
+		return false
+	}
 	return h.present && h.Due < unreadKeyTime && p.turnOf(h.Key) <= p.readThrough(hasID) && (!hasID || len(p.pendingCancels) == 0)
 }
 
@@ -56,11 +70,14 @@ func (p *Partition) WakeAt(now int64) int64 {
 	if !p.mayPlan() {
 		return Never
 	}
-	s, wake := &p.state, int64(Never)
-	if p.Rescuing() || p.carrying.need != "" || len(s.RequiredCancels) > 0 || len(p.pendingCancels) > 0 || s.Arrivals.firstUnwritten() < len(s.Arrivals) {
-		if wake = now; p.appendBackoff.covers(now) {
-			wake = p.appendBackoff.until
-		}
+	wake := p.backupAt(now)
+	if !p.serves() {
+		return wake
+	}
+	if p.hasAppends() && p.appendBackoff.covers(now) {
+		wake = min(wake, p.appendBackoff.until)
+	} else if p.hasAppends() {
+		wake = now
 	}
 	h, ok := p.head()
 	switch due := p.turnOf(h.Key); {
@@ -75,6 +92,22 @@ func (p *Partition) WakeAt(now int64) int64 {
 	return wake
 }
 
+func (p *Partition) hasAppends() bool {
+	s := &p.state
+	return p.Rescuing() || p.carrying.need != "" || len(s.RequiredCancels)+len(p.pendingCancels)+len(p.pass.found) > 0 || s.Arrivals.firstUnwritten() < len(s.Arrivals)
+}
+
+// NextWork returns when anything but a backup is next to be written, were nothing in its way.
+func (p *Partition) NextWork() int64 {
+	switch h, ok := p.head(); {
+	case p.hasAppends():
+		return 0
+	case ok:
+		return p.turnOf(h.Key)
+	}
+	return Never
+}
+
 // Retry has the partition try again at once what was rejected.
 func (p *Partition) Retry() { p.deliveryBackoff, p.appendBackoff = backoff{}, backoff{} }
 
@@ -84,13 +117,21 @@ func (p *Partition) Plan(now int64, limit Limit, validator WriteValidator) *Batc
 	if !p.mayPlan() {
 		return nil
 	}
-	b := &planner{Batch: p.newBatch(now), limit: limit, validator: validator}
-	if p.Rescuing() {
+	b := &planner{Batch: p.newBatch(now), limit: limit, validator: validator, filteredLimit: Never}
+	b.writeBackups()
+	switch {
+	case !p.serves():
+		if !b.BacksUp {
+			return nil
+		}
+		b.noteControls()
+	case p.Rescuing():
 		b.rescueTruncated()
-	} else {
+	default:
 		b.writeArrivals()
 		b.writeRequiredCancels()
 		b.writePendingCancels()
+		b.writeFound()
 		// Deliveries that are behind fill every batch, and retention would not wait for them.
 		if p.carrying.isUrgent() && p.wasFull {
 			p.wasFull = false
@@ -182,7 +223,7 @@ func (b *planner) writePendingCancels() {
 		}
 	}
 	if p.state.OldestWithID != Never && p.coverage == covered {
-		scanned := p.topic.scanned.newest
+		scanned := min(p.topic.scanned.newest, p.firstForeignMove())
 		for i := range p.deferredCancels {
 			scanned = min(scanned, p.deferredCancels[i].sent)
 		}
@@ -214,7 +255,12 @@ func (b *planner) takeDue() {
 			b.Bytes += len(item.Payload) // or this could go on for any length of time
 			continue
 		}
-		if !b.route(&r) {
+		acted, ok := b.obey(&r, 0) // filter-before-leaving
+		if !p.isLive(h.ID) {
+			b.Bytes += len(item.Payload)
+			continue
+		}
+		if !ok || !acted && !b.leave(&r) {
 			p.wheel.Add(item, b.now)
 			if !p.deliveryBackoff.covers(b.now) {
 				p.deliveryBackoff = backoffFor(b.now, rejectionBackoffMs)
@@ -222,14 +268,30 @@ func (b *planner) takeDue() {
 			return
 		}
 		b.taken.Add(h.ID)
-		b.firstDue = cmp.Or(b.firstDue, r.KeyTime)
-		b.popped = append(b.popped, item)
-		if key := keyOf(h.Key); b.Next.Behind(key) {
+		if b.popped = append(b.popped, item); !acted {
+			b.firstDue = cmp.Or(b.firstDue, r.turn())
+		}
+		switch key := keyOf(h.Key); {
+		case isUrgent(h.Key):
+		case b.Next.Behind(key):
 			b.Next.Read = max(b.Next.Read, h.ID+1)
-		} else {
+		default:
 			b.Next.Frontier, b.Next.Read = key, p.state.Position
 		}
 	}
+}
+
+// leave is route, for a record that the frontier may not cover.
+func (b *planner) leave(r *ParsedRecord) bool {
+	mark := len(b.Writes)
+	if !b.route(r) {
+		return false
+	}
+	if r.Urgent() && !b.cancel(nil, r.Offset, r.Offset) {
+		b.Writes = b.Writes[:mark]
+		return false
+	}
+	return true
 }
 
 // overRate reports that no more may be delivered for now.
@@ -247,22 +309,36 @@ func (b *planner) advance() {
 	resetting := p.ClockBehind(b.now)
 	switch h, ok := b.head(); {
 	case resetting: // read stands still, so that low can reach it
+	case ok && isUrgent(h.Key): // it hides what is behind the frontier
 	case !ok || !next.Behind(keyOf(h.Key)):
 		next.Read = p.state.Position
 	case h.present:
 		next.Read = max(next.Read, h.ID)
 	}
+	b.noteControls()
 	if !b.holdsLow { // hold-low
-		next.Low = min(next.Read, p.unread.lowLimit())
+		low := min(next.Read, p.unread.lowLimit(), p.firstUnapplied(), b.firstTestator())
 		if first, ok := p.state.Pending.FirstNotIn(&b.taken); ok {
-			next.Low = min(next.Low, first)
+			low = min(low, first)
 		}
+		next.Low = max(next.Low, low)
 	}
 	if resetting && next.Low == next.Read {
 		// The frontier describes nothing now. Without it, new records are in order again.
 		next.Frontier, next.Lineage, b.rebuilds = offsets.NoFrontier, p.store.newLineage(), true
+		next.Wrote = max(next.Wrote, p.state.Position) // so that no earlier backup looks later
 	}
 	if next.Pending, next.NextDue, next.Overdue = p.state.Pending.Len()-b.taken.Len(), 0, 0; next.Pending > 0 {
 		next.NextDue, next.Overdue = p.NextDue(), min(p.overdue(b.now), next.Pending)
+	}
+}
+
+// noteControls tells the commands that wait for the commit which of them are in force.
+func (b *planner) noteControls() {
+	if p, next := b.p, &b.Next; next.Epoch > 0 {
+		next.Controls, next.BackupOffsets = p.Controls(), 0
+		if next.Confirmed {
+			next.Controls.Applied = p.firstUnapplied()
+		}
 	}
 }

@@ -1,6 +1,10 @@
 package partition
 
-import "github.com/twmb/franz-go/pkg/kgo"
+import (
+	"github.com/twmb/franz-go/pkg/kgo"
+
+	"example.com/kdelay/relay/header"
+)
 
 // Ranking orders the records of a topic as its relays do, for a reader that owns no
 // partition. An arrival lies after its records, so ask only when all has been noted.
@@ -53,6 +57,6 @@ func FirstArrived(topicID [16]byte, record *kgo.Record) (offset int64, ok bool) 
 }
 
 func arrivalIn(topicID [16]byte, record *kgo.Record) (arrival, bool) {
-	parsed := Parse(topicID, record)
+	parsed := parseBy(header.LatestRules, topicID, record)
 	return parseArrival(record, &parsed)
 }

@@ -19,7 +19,7 @@ func (b *planner) derive(r *ParsedRecord, topic string, more int, roles ...heade
 	record.Key, record.Value = b.record.Key, b.record.Value
 	record.Attrs = kgo.NewRecordAttrs(kgo.RecordAttrsOpts{Codec: r.Codec})
 	for _, h := range b.record.Headers {
-		if slices.Contains(roles, header.RoleOf(h.Key)) {
+		if slices.Contains(roles, r.Rules.RoleOf(h.Key)) {
 			record.Headers = append(record.Headers, h)
 		}
 	}
@@ -71,9 +71,14 @@ func (b *planner) copy(r *ParsedRecord, provenance Provenance, need Reason) *Rej
 	if o := r.original(); o != 0 {
 		record.Headers = append(record.Headers, kgo.RecordHeader{Key: header.NameCopy, Value: b.keep([]byte{byte(o)})})
 	}
-	if r.ID != nil && !r.Copied && !r.Stamped {
-		// The copy can outlast the arrival by which its original ranks.
-		provenance.Sent = b.p.state.Arrivals.covering(r.Offset).timestampOf(r.Sent)
+	if r.ID != nil && !r.Copied { // the copy can outlast what its original ranks by
+		if !r.Stamped {
+			provenance.Sent = b.p.state.Arrivals.covering(r.Offset).timestampOf(r.Sent)
+		}
+		provenance.Sent = cmp.Or(b.p.state.Heirs[r.Offset].Sent, provenance.Sent)
+	}
+	if last := b.p.state.Controls.LastFilter; last > provenance.Origin+1 {
+		provenance.Filtered = min(max(provenance.Filtered, last), b.filteredLimit)
 	}
 	rejection := b.append(record, provenance, need, r.Offset)
 	if rejection == nil {
@@ -95,10 +100,10 @@ func (b *planner) cancel(id []byte, origin, offset int64) bool {
 }
 
 // control appends a control record on the records up to an offset.
-func (b *planner) control(value []byte, about int64) bool {
+func (b *planner) control(value []byte, need Reason, about int64) bool {
 	record := b.newRecord(1)
 	record.Value = value
-	return b.appendVoid(record, Provenance{Replaces: NoOffset, Origin: NoOffset}, Control, about)
+	return b.appendVoid(record, controlProvenance, need, about)
 }
 
 // appendVoid appends a copy that holds no record.
@@ -113,7 +118,7 @@ func (b *planner) appendVoid(record *kgo.Record, provenance Provenance, need Rea
 }
 
 func (b *planner) append(record *kgo.Record, provenance Provenance, need Reason, source int64) *Rejection {
-	var buffer [128]byte
+	var buffer [160]byte
 	value := b.keep(appendCopyHeader(buffer[:0], b.p.state.TopicID, b.p.state.Number, provenance))
 	record.Headers = append(record.Headers, kgo.RecordHeader{Key: header.NameCopy, Value: value})
 	return b.write(Write{Record: record, Reason: need, writeID: writeID{Append, source, provenance.KeyTime == voidTime}})

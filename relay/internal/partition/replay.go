@@ -10,8 +10,8 @@ import (
 )
 
 // Replay works out which records of a topic are pending, as its owners would,
-// but keeps no payload and plans nothing. Begin and Read every partition of
-// interest; then, if ScanFrom says so, Scan all the topic's partitions, and EndScan.
+// but keeps no payload and plans nothing. Know every partition, and Begin and Read
+// those of interest; then, if ScanFrom says so, Scan all the topic's partitions, and EndScan.
 type Replay struct {
 	topic    *Topic
 	unranked []idEvent // that wait for their arrivals
@@ -22,16 +22,28 @@ func (s *StateStore) NewReplay(name string, id [16]byte, policy Policy) *Replay 
 	return &Replay{topic: s.NewTopic(name, id, 0, policy)}
 }
 
-// Begin takes up a partition, and returns the offset to read it from. The
-// epochs' ends in log may be NoOffset.
-func (r *Replay) Begin(number int32, log LogState, now int64) (int64, error) {
-	p := r.topic.Partition(number)
-	_, err := r.topic.Resume(p, log, Active, now)
-	return p.state.Position, err
+// Know takes a partition's checkpoint, as [Restore] gives it. Every partition that is
+// scanned needs that.
+func (r *Replay) Know(number int32, checkpoint offsets.Checkpoint) {
+	r.topic.Grow(number + 1)
+	r.topic.trackers[number].rules = &checkpoint
+}
+
+// Begin takes up a partition that is known, and returns the offset to read it from.
+func (r *Replay) Begin(number int32, start, end, now int64) int64 {
+	t := r.topic
+	p := t.Partition(number)
+	p.reset(*t.trackers[number].rules)
+	p.skipTo(max(p.state.Position, start))
+	// All that it reads counts as still being caught up with, so it misses no copy.
+	p.topic, p.readyAt, p.resumed = t, Never, logEnd{end, now}
+	t.hold(p)
+	return p.state.Position
 }
 
 // Read takes a partition's next record, as [Partition.Ingest] does.
 func (r *Replay) Read(record *kgo.Record, now int64) error {
+	r.topic.now = now
 	r.topic.trackers[record.Partition].held.admit(record, new(ParsedRecord), now)
 	s := r.topic.store
 	for s.Upkeep(now); s.Full() && s.Err() == nil; s.Upkeep(now) {
@@ -54,7 +66,7 @@ func (r *Replay) ScanFrom() (ms int64, needed bool) {
 
 // Scan lets a record of any partition supersede those of its id in the others.
 func (r *Replay) Scan(record *kgo.Record) error {
-	parsed := Parse(r.topic.ID, record)
+	parsed := Parse(r.topic.trackers[record.Partition].rules, record)
 	if a, ok := parseArrival(record, &parsed); ok {
 		r.unranked = slices.DeleteFunc(r.unranked, func(event idEvent) bool {
 			covered := event.partition == record.Partition && a.First <= event.offset && event.offset <= a.Last
@@ -93,13 +105,35 @@ func (r *Replay) hasRival(event idEvent) bool {
 
 func (r *Replay) apply(event idEvent) {
 	for _, h := range r.topic.store.holders(event.key) {
-		if p := r.topic.store.byIndexID[h.indexID]; event.supersedes(h, p) {
+		switch p := r.topic.store.byIndexID[h.indexID]; {
+		case !event.supersedes(h, p):
+		case event.moveTo != 0:
+			p.addMove(event.key, event.moveOf(h), h)
+		default:
 			p.settle(h.offset)
 		}
 	}
 }
 
-// Pending returns the pending offsets of a partition that was begun.
+// Apply reads a record that [Replay.Pending] has, and gives it the time that filters and
+// moves will. by is the last of those that acts on it.
+func (r *Replay) Apply(record *kgo.Record, now int64) (parsed ParsedRecord, verdict Verdict, by Rank) {
+	p := r.topic.trackers[record.Partition].held
+	parsed = Parse(&p.state.Checkpoint, record)
+	if due := p.state.Heirs[record.Offset].Due; due != 0 {
+		parsed.setDue(due)
+	}
+	verdict, by = p.applyFilters(record, &parsed, now)
+	return parsed, min(verdict, Cancelled), by
+}
+
+// Controls returns the commands that are in force in a partition that was begun.
+func (r *Replay) Controls(number int32) offsets.Controls {
+	return r.topic.trackers[number].held.Controls()
+}
+
+// Pending returns the offsets of a partition that was begun which are pending, unless
+// [Replay.Apply] finds them cancelled.
 func (r *Replay) Pending(number int32) *offsets.Set {
 	return r.topic.trackers[number].held.state.Pending
 }

@@ -1,10 +1,6 @@
 package partition
 
-import (
-	"errors"
-
-	"example.com/kdelay/offsets"
-)
+import "example.com/kdelay/offsets"
 
 // LogState is what Kafka holds of a partition. The commit must be fetched before
 // the rest, and be stable unless it is for a standby.
@@ -20,9 +16,11 @@ type LogState struct {
 
 // Resumption says how a partition was taken up.
 type Resumption struct {
-	Warm    bool // the store was reused
-	Reset   bool // the commit was not a relay's
-	StoodIn bool // there was no commit, and the store's checkpoint may be stale
+	Warm bool // the store was reused
+	// ResetTo, unless NoOffset, is where an operator had moved the group's offset.
+	ResetTo int64
+	// Restored means that no commit counted, so the checkpoint is a backup or the store's own.
+	Restored bool
 	// TruncatedAt, unless NoOffset, is where Kafka has cut the log.
 	TruncatedAt int64
 	// Lost counts offsets that Kafka dropped and that the store does not cover.
@@ -36,23 +34,27 @@ type Resumption struct {
 // be left alone.
 func (t *Topic) Resume(p *Partition, log LogState, role Role, now int64) (Resumption, error) {
 	p.Revoke()
-	how := Resumption{TruncatedAt: NoOffset}
-	checkpoint, uncommitted, err := p.checkpointIn(log, &how)
+	how := Resumption{ResetTo: NoOffset, TruncatedAt: NoOffset}
+	from, err := p.startingPoint(log, t.MixedGroup, role == Active && p.claiming.searched)
 	if err != nil {
 		return how, err
 	}
+	checkpoint, uncommitted := from.checkpoint, from.source != fromCommit
 	if b := p.unknown; b != nil && b.Next == checkpoint {
 		b.apply()
 		how.Committed = true
 	}
 	p.unknown = nil
-
-	cut, epochEnd := log.End, log.CommitEpochEnd
-	if how.StoodIn {
-		epochEnd = log.OwnEpochEnd
-	} else if uncommitted {
-		epochEnd = NoOffset
+	if checkpoint.Epoch == 0 && !t.MixedGroup && role == Active && !from.searching {
+		// What the first release may have read keeps its meaning.
+		checkpoint.Epoch, checkpoint.Confirmed, checkpoint.Rules2From, uncommitted = 1, hasServed(&checkpoint), log.End, true
 	}
+	if from.resetTo != NoOffset && !from.searching {
+		how.ResetTo = from.resetTo
+		checkpoint.Rewind(from.resetTo)
+	}
+
+	cut, epochEnd := log.End, map[checkpointSource]int64{fromCommit: log.CommitEpochEnd, fromStore: log.OwnEpochEnd, fromBackup: NoOffset, fromStart: NoOffset}[from.source]
 	if epochEnd != NoOffset && epochEnd < checkpoint.Read {
 		cut = min(cut, epochEnd)
 	}
@@ -67,7 +69,7 @@ func (t *Topic) Resume(p *Partition, log LogState, role Role, now int64) (Resump
 		}
 		p.reset(checkpoint)
 	}
-	if how.StoodIn {
+	if how.Restored = !from.searching && (from.source == fromStore || from.source == fromBackup); how.Restored {
 		// Other owners may have gone on from this checkpoint, with appends anywhere
 		// and with stores that must not take what follows here for their future.
 		p.state.Checkpoint.Lineage, p.state.Checkpoint.Wrote, p.state.RescuedTo = p.store.newLineage(), log.End, log.End
@@ -79,13 +81,21 @@ func (t *Topic) Resume(p *Partition, log LogState, role Role, now int64) (Resump
 		p.settleAll(gone)
 	} else if p.state.Position < log.Start {
 		p.state.Missed, p.state.MissedBelow = p.state.Missed+log.Start-p.state.Position, log.Start
-		p.state.Position, p.state.Epoch = log.Start, -1
+		p.skipTo(log.Start)
+	}
+	if !p.Rescuing() {
+		p.lookAgain(log.End)
 	}
 
 	c := &p.state.Checkpoint
 	*p = Partition{
 		store: p.store, wheel: p.wheel, state: p.state, topic: t, role: role, following: following{last: commit{log.Committed, log.Metadata}},
-		uncommitted: uncommitted, readyAt: max(c.Read, c.Wrote), resumed: logEnd{log.End, now},
+		uncommitted: uncommitted, readyAt: max(c.Read, c.Wrote), resumed: logEnd{log.End, now}, lookTo: log.End,
+		claiming: claiming{searching: from.searching, restores: from.source != fromStart || from.resetTo != NoOffset, founderEnd: NoOffset},
+		backups:  backups{wanted: true},
+	}
+	if p.restartPasses(); p.Rescuing() {
+		p.lookTo = 0 // it cannot read on until it has finished
 	}
 	how.Lost += p.LogStartsAt(log.Start)
 	t.hold(p)
@@ -109,63 +119,25 @@ func (p *Partition) Held() bool { return p.topic != nil }
 // ingested while the records that it lost are being written again.
 func (p *Partition) Rescuing() bool { return p.state.Truncated != NoOffset }
 
-// CommitKind says what a group's commit is to a partition.
-type CommitKind uint8
-
-// The kinds of commit.
-const (
-	NoCommit    CommitKind = iota // there is none, or it is of an earlier topic of this name
-	ResetCommit                   // an operator moved the offset
-	RelayCommit                   // it holds a checkpoint
-)
-
-// CheckpointOf returns where a relay with an empty disk would resume. Without a
-// relay's commit, that is the start of a lineage that has no name yet. An error
-// means that the commit must be left alone.
-func CheckpointOf(topicID [16]byte, log LogState) (offsets.Checkpoint, CommitKind, error) {
-	if log.Committed != NoOffset {
-		checkpoint, err := offsets.Parse(log.Committed, log.Metadata)
-		switch {
-		case errors.Is(err, offsets.ErrForeign):
-			return offsets.Begin(topicID, 0, min(max(log.Committed, log.Start), log.End), log.End), ResetCommit, nil
-		case err != nil || checkpoint.TopicID == topicID:
-			return checkpoint, RelayCommit, err
-		}
-	}
-	return offsets.Begin(topicID, 0, log.Start, log.End), NoCommit, nil
-}
-
-// checkpointIn returns the checkpoint to go on from, and whether Kafka lacks it.
-func (p *Partition) checkpointIn(log LogState, how *Resumption) (offsets.Checkpoint, bool, error) {
-	if how.StoodIn = log.Committed == NoOffset && p.state.Checkpoint.Sequence > 0; how.StoodIn {
-		return p.state.Checkpoint, true, nil
-	}
-	checkpoint, kind, err := CheckpointOf(p.state.TopicID, log)
-	if kind == RelayCommit {
-		return checkpoint, false, err
-	}
-	how.Reset, checkpoint.Lineage = kind == ResetCommit, p.store.newLineage()
-	if p.hasOnlyRead(checkpoint.Low, log) {
-		p.state.Checkpoint = checkpoint
-	}
-	return checkpoint, true, nil
-}
-
-// hasOnlyRead reports that the store holds the log from low on, as it still is, and
-// has settled nothing. That is how any lineage begins, so a first reading of a
-// long backlog outlives a crash.
-func (p *Partition) hasOnlyRead(low int64, log LogState) bool {
-	return p.untouched() && p.state.Checkpoint.Low == low && p.state.Position <= min(log.End, log.OwnEpochEnd)
-}
-
+// untouched reports that the store has only read, and settled nothing by a checkpoint.
 func (p *Partition) untouched() bool {
 	c := &p.state.Checkpoint
-	return *c == offsets.Begin(p.state.TopicID, c.Lineage, c.Low, c.Wrote) && !p.Rescuing()
+	return (c.Sequence == 0 || !hasServed(c)) && c.Read == c.Low && c.Frontier == offsets.NoFrontier && !p.Rescuing()
 }
 
 // canFollow reports whether what the store has worked out still holds under a checkpoint.
 func (p *Partition) canFollow(checkpoint offsets.Checkpoint) bool {
-	return checkpoint.Follows(p.state.Checkpoint) || p.untouched() && checkpoint.Sequence > 0 && checkpoint.Low >= p.state.Checkpoint.Low
+	own := &p.state.Checkpoint
+	differFrom, differTo := min(own.Rules2(), checkpoint.Rules2()), max(own.Rules2(), checkpoint.Rules2())
+	switch {
+	case max(differFrom, own.Low) < min(differTo, p.state.Position):
+		return false // it has read some records by other rules
+	case checkpoint.Low < own.Low:
+		return false
+	case p.untouched():
+		return checkpoint.Sequence > 0 || checkpoint.Follows(*own)
+	}
+	return checkpoint.Follows(*own) && checkpoint.Read >= own.Read
 }
 
 // adopt brings the store up to a checkpoint, and reports whether it could. What
@@ -184,6 +156,9 @@ func (p *Partition) adopt(checkpoint offsets.Checkpoint, log LogState, cut int64
 	if ownCut < p.state.Position {
 		if min(checkpoint.Read, cut) > ownCut {
 			return false // another owner has since read what now stands there
+		}
+		if !hasServed(&checkpoint) && checkpoint.Epoch > 0 || p.state.Backup.refuses(p.store.group, &checkpoint) {
+			return false // the records are not this group's to rescue
 		}
 		p.state.Truncated = min(ownCut, cut)
 	} else if cut < max(checkpoint.Read, checkpoint.Wrote) {

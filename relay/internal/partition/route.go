@@ -50,11 +50,14 @@ func (b *planner) route(r *ParsedRecord) bool {
 		return b.giveTime(r)
 	}
 	deadline, expires := r.Expires.Deadline(r.Due)
+	if expires && r.Due > deadline && !r.Repeat.IsZero() { // the series ended before this occurrence
+		return b.cancel(nil, r.Offset, r.Offset)
+	}
 	if expires && b.now > deadline {
 		return b.giveUp(r, Expired, fmt.Sprintf("the record was not delivered by %s, when it expired; to deliver it all the same, send it again without %s",
 			header.AppendTime(nil, deadline), header.NameExpires))
 	}
-	if b.overRate() {
+	if !r.Urgent() && b.overRate() {
 		return false
 	}
 
@@ -62,7 +65,13 @@ func (b *planner) route(r *ParsedRecord) bool {
 	rejection := b.write(Write{Record: b.delivery(r), ReadyAt: max(r.Due, r.Sent), writeID: writeID{Kind: Delivery, Source: r.Offset}})
 	switch {
 	case rejection == nil:
-		return b.repeat(r, mark)
+		if !b.repeat(r, mark, false) {
+			return false
+		}
+		if !r.Urgent() && b.Writes[mark].Kind == Delivery {
+			b.Deliveries++
+		}
+		return true
 	case rejection.Reason == Denied:
 		return b.giveUp(r, TargetDenied, rejection.Detail)
 	case rejection.Reason == Invalid:
@@ -102,14 +111,14 @@ func (b *planner) awaitTarget(r *ParsedRecord, rejection *Rejection) bool {
 }
 
 // timeFor works out the due time of a record that has none of its own, if it can.
-func (b *planner) timeFor(r *ParsedRecord) (due int64, ok bool) {
+func (p *Partition) timeFor(r *ParsedRecord, now int64) (due int64, ok bool) {
 	if r.KeyTime != offsets.Timeless {
 		return 0, false
 	}
-	t, from := b.p.topic, r.Sent
-	if !r.Stamped && !t.ProducerTimestamps {
-		from = b.now // its producer may have inherited that timestamp
+	if due := p.state.Heirs[r.Offset].Due; due != 0 {
+		return due, true
 	}
+	t, from := p.topic, p.topic.sentAt(r, now)
 	switch first, repeats := r.Repeat.Next(from, from); {
 	case r.Timing == header.Relative:
 		return from + r.AfterMs, true
@@ -119,9 +128,17 @@ func (b *planner) timeFor(r *ParsedRecord) (due int64, ok bool) {
 	return from + t.DefaultDelayMs, t.HasDefaultDelay
 }
 
+// sentAt returns the time that a record's delay counts from.
+func (t *Topic) sentAt(r *ParsedRecord, now int64) int64 {
+	if r.Stamped || t.ProducerTimestamps {
+		return r.Sent
+	}
+	return now + t.BrokerAheadMs // its producer may have inherited its timestamp
+}
+
 // giveTime writes a record that has no time of its own again with one.
 func (b *planner) giveTime(r *ParsedRecord) bool {
-	due, ok := b.timeFor(r)
+	due, ok := b.p.timeFor(r, b.now)
 	if !ok {
 		return b.deadLetter(r, NoTime, fmt.Sprintf("the record does not say when it is due; give it a %s, %s or %s header, or run the relay with --default-delay %s=DELAY",
 			header.NameDeliverAt, header.NameDeliverAfter, header.NameLevel, b.p.topic.Name))
@@ -135,18 +152,29 @@ func (b *planner) giveTime(r *ParsedRecord) bool {
 // giveUp dead-letters one occurrence of a record.
 func (b *planner) giveUp(r *ParsedRecord, reason Reason, detail string) bool {
 	mark := len(b.Writes)
-	return b.deadLetter(r, reason, detail) && b.repeat(r, mark)
+	return b.deadLetter(r, reason, detail) && b.repeat(r, mark, reason == Expired)
 }
 
-// repeat schedules the next occurrence, if there is one. The writes from mark on
-// are this one's, and stand or fall with that.
-func (b *planner) repeat(r *ParsedRecord, mark int) bool {
-	due, repeats := r.Repeat.Next(r.Due, b.now)
-	if !repeats {
+// repeat schedules the next occurrence, if there is one. The writes from mark on are
+// this one's, and stand or fall with that. Missed occurrences collapse into this one,
+// unless it has expired: the latest of them is then next, if it is still valid.
+func (b *planner) repeat(r *ParsedRecord, mark int, expired bool) bool {
+	if r.Repeat.IsZero() {
 		return true
 	}
-	if deadline, expires := r.Expires.Deadline(due); expires && deadline < b.now {
-		return true // the whole series has expired, and its dead letter says so
+	validAt := func(due, at int64) bool {
+		deadline, expires := r.Expires.Deadline(due)
+		return !expires || at <= deadline
+	}
+	due, repeats := int64(0), false
+	if expired {
+		due, repeats = r.Repeat.Last(r.Due, b.now)
+	}
+	if !repeats || !validAt(due, b.now) {
+		due, repeats = r.Repeat.Next(r.Due, b.now)
+	}
+	if !repeats || !validAt(due, max(due, b.now)) {
+		return true
 	}
 	next := r.Provenance
 	next.Replaces = r.Offset
@@ -160,11 +188,6 @@ func (b *planner) copyOrReject(r *ParsedRecord, provenance Provenance, need Reas
 	rejection := b.copy(r, provenance, need)
 	if rejection == nil {
 		return true
-	}
-	for _, w := range b.Writes[mark:] {
-		if w.Kind == Delivery {
-			b.Deliveries--
-		}
 	}
 	b.Writes = b.Writes[:mark]
 	return rejection.Reason == Invalid && b.deadLetter(r, Rejected, rejection.Detail)
@@ -185,8 +208,5 @@ func (b *planner) write(w Write) *Rejection {
 	}
 	b.Writes = append(b.Writes, w)
 	b.Bytes += SizeOf(w.Record)
-	if w.Kind == Delivery {
-		b.Deliveries++
-	}
 	return nil
 }

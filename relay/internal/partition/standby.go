@@ -37,7 +37,7 @@ type commit struct {
 func (p *Partition) Role() Role { return p.role }
 
 // Demote makes the partition a standby, and keeps all that it knows.
-func (p *Partition) Demote() { p.role, p.following.takeOver = Standby, false }
+func (p *Partition) Demote() { p.role, p.following.takeOver, p.pass = Standby, false, pass{} }
 
 // Follow gives a standby the latest commit, which was asked for when it was at an
 // offset. To become Active, the commit must be stable. Follow reports false if the
@@ -61,6 +61,7 @@ func (p *Partition) Follow(log LogState, askedAt int64, role Role) bool {
 		return false
 	}
 	*f = following{last: latest, next: &checkpoint, takeOver: role == Active}
+	p.lookTo = log.End
 	p.followWhenRead()
 	return true
 }
@@ -73,7 +74,9 @@ func (p *Partition) followWhenRead() {
 		return
 	}
 	p.follow(*f.next)
-	if p.uncommitted = false; f.takeOver {
+	if p.uncommitted, p.claiming = false, (claiming{founderEnd: NoOffset}); f.takeOver {
+		p.backups = backups{wanted: true}
+		p.restartPasses()
 		p.role, p.carrying, p.readyAt = Active, carrying{}, max(p.readyAt, f.next.Read, f.next.Wrote)
 		// The owner's transactions may have held the last stable offset, so ask again.
 		p.barrier.latest, p.topic.trackers[p.state.Number].requested = p.barrier.latestHigh, EndOffsetRequest{}

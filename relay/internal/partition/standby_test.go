@@ -20,7 +20,7 @@ func newTopic(t *testing.T, partitions int32) *partition.Topic {
 	if err != nil {
 		t.Fatal(err)
 	}
-	return store.NewTopic(delayTopic, pinnedTopicID, partitions, partition.Policy{Target: "orders"})
+	return store.NewTopic(delayTopic, pinnedTopicID, partitions, partition.Policy{Target: "orders", MixedGroup: true})
 }
 
 // committed is a log with this end and, unless its sequence is 0, this commit.

@@ -38,7 +38,7 @@ type savedStore struct {
 	Partitions []state
 }
 
-const savedVersion = 4
+const savedVersion = 5
 
 // Open returns the store that a backend holds for a consumer group. newLineage
 // returns random numbers. After an error the backend should be emptied.

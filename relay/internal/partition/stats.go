@@ -33,13 +33,13 @@ func (p *Partition) NextDue() int64 {
 		return 0
 	}
 	r := p.unpack(item, new(kgo.Record))
-	return cmp.Or(r.KeyTime, max(r.Sent, 1))
+	return cmp.Or(r.turn(), max(r.Sent, 1))
 }
 
 // overdue estimates how many pending records are over a second past their time.
 func (p *Partition) overdue(now int64) int64 {
 	const graceMs = 1000
-	if next := p.NextDue(); next == 0 || next >= now-graceMs {
+	if next := p.NextDue(); next == 0 || next >= now-graceMs || p.state.Controls.PausedUntil > now {
 		return 0
 	}
 	var count [1]int64
@@ -78,3 +78,6 @@ func (p *Partition) OldestTimestamp() int64 {
 	}
 	return p.state.Ages.at(first).Timestamp
 }
+
+// PendingBelow returns how many records are pending below an offset.
+func (p *Partition) PendingBelow(offset int64) int64 { return p.state.Pending.CountBelow(offset) }

@@ -22,6 +22,10 @@ type Policy struct {
 	RetryForMs int64
 	// The topic's limits, or 0 where it has none.
 	RetentionMs, RetentionBytes int64
+	MaxBatchBytes               int
+	// MixedGroup means that a relay of the first release is in the group, and must be
+	// able to read every checkpoint.
+	MixedGroup bool
 }
 
 // Topic is the partitions of one delay topic that the caller holds, in either role,
@@ -32,6 +36,9 @@ type Topic struct {
 	Policy
 	// Superseded counts pending records that a later one of their id settled.
 	Superseded Superseded
+	// BrokerAheadMs is how far the brokers' clocks are ahead of the time that the caller
+	// gives. A delay must not count from a time that is too early.
+	BrokerAheadMs int64
 
 	store *StateStore
 	held  []*Partition
@@ -88,7 +95,7 @@ func (t *Topic) Partition(number int32) *Partition {
 		return s.partitions[at]
 	}
 	p := &Partition{store: s, state: state{TopicID: t.ID, Number: number}}
-	p.reset(offsets.Checkpoint{Frontier: offsets.NoFrontier})
+	p.reset(offsets.Begin(t.ID, 0, 0, 0))
 	s.partitions = append(s.partitions, p)
 	return p
 }
@@ -117,9 +124,11 @@ func (t *Topic) Advance(now int64) (more bool) {
 	for i := range t.held {
 		p := t.held[(t.turn+i)%len(t.held)]
 		p.followWhenRead()
-		more = more || p.clearFront(now) || p.pruneCancels()
+		more = more || p.clearFront(now) || p.pruneCancels() || p.passSome(now)
 		if p.inFlight == nil {
 			if p.role == Active {
+				p.reviewClaim()
+				p.considerBackup(now)
 				p.considerCarrying(now)
 			}
 			p.considerReload(now)

@@ -1,6 +1,7 @@
 package partition
 
 import (
+	"math"
 	"slices"
 
 	"example.com/kdelay/offsets"
@@ -18,7 +19,8 @@ type unreadBatch struct {
 	end int64 // the offset after its last append
 	// position and low are the partition's when the batch was planned.
 	position, low int64
-	firstKeyTime  int64 // the earliest among its copies
+	firstKeyTime  int64  // the earliest among its copies
+	tick          uint64 // when it was planned
 }
 
 func (u *unreadCopies) add(batch unreadBatch) {
@@ -61,4 +63,12 @@ func (u *unreadCopies) lowLimit() int64 {
 		return u.batches[0].position
 	}
 	return Never
+}
+
+// firstTick returns when the oldest of the batches was planned.
+func (u *unreadCopies) firstTick() uint64 {
+	if u.any() {
+		return u.batches[0].tick
+	}
+	return math.MaxUint64
 }
