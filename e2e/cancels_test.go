@@ -122,7 +122,8 @@ func TestACancelThatRacesACarryWins(t *testing.T) {
 	// Copies that have left the relay reach the broker only after a class's cancels.
 	var raced atomic.Int64 // classes
 	remove := harness.Observe(proxy, func(request *kmsg.ProduceRequest) {
-		if !harness.WritesTo(request, orders.delay) {
+		const largerThanABackup = 1000
+		if !harness.WritesTo(request, orders.delay) || len(request.AppendTo(nil)) < largerThanABackup {
 			return
 		}
 		if class := int(raced.Add(1)); class < classes {

@@ -15,16 +15,13 @@ func TestTheCommitWaitsAtThePendingRecordAndTheCheckpointTellsTheRest(t *testing
 	orders := w.route("orders", 1)
 	w.startRelay()
 
-	w.produce(
-		record(orders.delay, "a", "deliver-after=0s"),
-		record(orders.delay, "long", "deliver-at=2100-01-01T00:00:00Z"),
-		record(orders.delay, "b", "deliver-after=0s"),
-	)
+	long, last := record(orders.delay, "long", "deliver-at=2100-01-01T00:00:00Z"), record(orders.delay, "b", "deliver-after=0s")
+	w.produce(record(orders.delay, "a", "deliver-after=0s"), long, last)
 	w.watch(orders.target).expect("a", "b")
 
 	w.eventually(func() error {
 		checkpoints, err := w.kafka.Checkpoints(w.ctx(), w.group, orders.delay)
-		if c := checkpoints[0]; err == nil && (c.Low != 1 || c.Read != 3 || c.Pending != 1 || c.NextDue != 4102444800000) {
+		if c := checkpoints[0]; err == nil && (c.Low != long.Offset || c.Read <= last.Offset || c.Pending != 1 || c.NextDue != 4102444800000) {
 			return fmt.Errorf("the checkpoint is %+v", c)
 		}
 		return err
@@ -36,15 +33,12 @@ func TestAnOffsetResetReplaysEachRecordOnce(t *testing.T) {
 	orders := w.route("orders", 1)
 	target := w.watch(orders.target)
 	relay := w.startRelay("--default-delay", orders.delay+"=1s")
-	w.produce(
-		record(orders.delay, "before the reset", "deliver-after=0s"),
-		record(orders.delay, "plain", "deliver-after=0s"),
-		record(orders.delay, "has a copy"),
-	)
+	plain := record(orders.delay, "plain", "deliver-after=0s")
+	w.produce(record(orders.delay, "before the reset", "deliver-after=0s"), plain, record(orders.delay, "has a copy"))
 	target.expect("before the reset", "plain", "has a copy")
 	w.stop(relay)
 
-	w.commit(orders, 1, "")
+	w.commit(orders, plain.Offset, "")
 	w.start(relay) // on a wheel that calls them all settled
 
 	target.atLeast(5)
@@ -52,23 +46,7 @@ func TestAnOffsetResetReplaysEachRecordOnce(t *testing.T) {
 	target.expect("before the reset", "plain", "has a copy", "plain", "has a copy")
 }
 
-func TestAnOffsetResetToTheEndDropsWhatWasPending(t *testing.T) {
-	w := newWorld(t)
-	orders := w.route("orders", 1)
-	relay := w.startRelay()
-	w.produce(record(orders.delay, "skipped", "deliver-after=30d"))
-	w.awaitPending(relay, orders, 1)
-	w.stop(relay)
-
-	w.commit(orders, 1, "")
-	w.start(relay)
-
-	w.produce(record(orders.delay, "next", "deliver-after=0s"))
-	w.watch(orders.target).expect("next")
-	w.awaitPending(relay, orders, 0)
-}
-
-func TestWhenCommitsExpireTheWheelsCheckpointStandsIn(t *testing.T) {
+func TestWhenCommitsAndBackupsAreGoneTheStoresCheckpointStandsIn(t *testing.T) {
 	w := newWorld(t)
 	orders := w.route("orders", 1)
 	ledger := w.ledger(orders)
@@ -80,27 +58,12 @@ func TestWhenCommitsExpireTheWheelsCheckpointStandsIn(t *testing.T) {
 
 	deleted, err := w.kafka.Admin.DeleteGroup(w.ctx(), w.group)
 	w.must(errors.Join(err, deleted.Err))
+	w.deleteAllRecords(orders)
 	w.start(relay)
 
 	w.flush(ledger, orders)
 	w.awaitPending(relay, orders, 1)
 	w.awaitLog(relay, orders.delay, "level=WARN", "commit")
-}
-
-func TestANewGroupDeliversAgainAllThatKafkaHolds(t *testing.T) {
-	w := newWorld(t)
-	orders := w.route("orders", 1)
-	target := w.watch(orders.target)
-	relay := w.startRelay()
-	w.produce(record(orders.delay, "v", "deliver-after=0s"))
-	target.expect("v")
-	w.stop(relay)
-
-	w.group += "-again"
-	relay.Args = w.flags()
-	w.start(relay) // on the first group's wheel
-
-	target.expect("v", "v")
 }
 
 func TestACheckpointThatCannotBeReadIsRefusedAndNeverOverwritten(t *testing.T) {

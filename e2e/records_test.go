@@ -58,7 +58,7 @@ type inbox struct {
 	arrivals []arrival
 }
 
-// watch reads a topic from its start. It need not exist yet.
+// watch reads a topic from its start, but for control records. It need not exist yet.
 func (w *world) watch(topic string) *inbox {
 	w.Helper()
 	in := &inbox{w: w, topic: topic}
@@ -66,11 +66,18 @@ func (w *world) watch(topic string) *inbox {
 	in.follower, err = w.kafka.Follow(topic, func(record *kgo.Record, seen time.Time) {
 		in.mu.Lock()
 		defer in.mu.Unlock()
-		in.arrivals = append(in.arrivals, arrival{record, seen})
+		if !isControlRecord(record) {
+			in.arrivals = append(in.arrivals, arrival{record, seen})
+		}
 	})
 	w.must(err)
 	w.Cleanup(in.follower.Close)
 	return in
+}
+
+// isControlRecord knows one by its only header, and by the version that its value starts with.
+func isControlRecord(r *kgo.Record) bool {
+	return len(r.Headers) == 1 && r.Headers[0].Key == "kdelay-copy" && len(r.Value) > 0 && r.Value[0] == 1
 }
 
 // atLeast waits for n records, and returns all that have come.

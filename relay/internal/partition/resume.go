@@ -80,7 +80,7 @@ func (t *Topic) Resume(p *Partition, log LogState, role Role, now int64) (Resump
 		how.Lost += gone.Len()
 		p.settleAll(gone)
 	} else if p.state.Position < log.Start {
-		p.state.Missed, p.state.MissedBelow = p.state.Missed+log.Start-p.state.Position, log.Start
+		p.noteMissed(log.Start)
 		p.skipTo(log.Start)
 	}
 	if !p.Rescuing() {
@@ -101,6 +101,14 @@ func (t *Topic) Resume(p *Partition, log LogState, role Role, now int64) (Resump
 	t.hold(p)
 	p.store.wheels.Changed()
 	return how, nil
+}
+
+// noteMissed counts the offsets that Kafka has dropped unread, but for the last owner's backups.
+func (p *Partition) noteMissed(logStart int64) {
+	s := &p.state
+	from, c := s.Position, &s.Checkpoint
+	backups := max(0, min(logStart, c.Read+c.BackupOffsets)-max(from, c.Read))
+	s.Missed, s.MissedBelow = s.Missed+logStart-from-backups, logStart
 }
 
 // Revoke ends the caller's hold, until the next [Topic.Resume]. No batch may
