@@ -3,6 +3,7 @@ package check
 import (
 	"context"
 	"maps"
+	"math"
 	"slices"
 	"time"
 
@@ -12,6 +13,7 @@ import (
 	"example.com/kdelay/relay/internal/catalog"
 	"example.com/kdelay/relay/internal/cluster"
 	"example.com/kdelay/relay/internal/kafka"
+	"example.com/kdelay/relay/internal/partition"
 )
 
 // shortRetention is where half of the retention no longer covers a night's outage.
@@ -52,7 +54,7 @@ func (c *checker) topics(ctx context.Context) {
 	for _, setting := range rules.Unmatched(discovered) {
 		c.add(Warn, checkTopic, setting.Topic, "", "%s", setting.Detail)
 	}
-	partitions := c.delayPartitions(ctx)
+	delayTopics := c.delayTopics(ctx)
 	var readable []string
 	for _, name := range matching {
 		if err := rules.CheckDelayTopic(name); err != nil {
@@ -69,7 +71,7 @@ func (c *checker) topics(ctx context.Context) {
 			largest = max(largest, config.MaxBatchBytes)
 		}
 		largestRecords[deadLetters] = largest
-		c.checkpoints(partitions[name])
+		c.checkpoints(delayTopics[name], access[name])
 		if !access[name].Lacks(acl.Read) {
 			readable = append(readable, name)
 		}
@@ -112,16 +114,16 @@ func (c *checker) unusedRoute(ctx context.Context, route catalog.Route) {
 	c.permissions(ctx, access[example], acl.Permission{Resource: acl.Topic, Name: subject, Prefixed: prefixed}, delayTopicNeeds)
 }
 
-func (c *checker) delayPartitions(ctx context.Context) map[string][]cluster.DelayPartition {
-	topics, err := c.DelayTopics(ctx)
+func (c *checker) delayTopics(ctx context.Context) map[string]cluster.DelayTopic {
+	topics, err := c.SearchDelayTopics(ctx, cluster.Search{Offsets: math.MaxInt64, Timeout: probeTimeout})
 	if err != nil && !acl.IsMissing(err) { // or else it has its own finding
 		c.broken(checkConnection, c.bootstrap, err)
 	}
-	partitions := make(map[string][]cluster.DelayPartition)
+	byName := make(map[string]cluster.DelayTopic)
 	for _, topic := range topics {
-		partitions[topic.Name] = topic.Partitions
+		byName[topic.Name] = topic
 	}
-	return partitions
+	return byName
 }
 
 // describeConfig returns nil if the topic is absent or cannot be described.
@@ -201,10 +203,20 @@ func (c *checker) retention(name string, config *catalog.Config) {
 	}
 }
 
-// checkpoints reports commits that a relay could not resume from.
-func (c *checker) checkpoints(partitions []cluster.DelayPartition) {
-	for _, p := range partitions {
-		if p.Err != nil {
+// checkpoints reports a topic that the group may not serve, and checkpoints that a relay
+// could not resume from.
+func (c *checker) checkpoints(topic cluster.DelayTopic, access kafka.TopicAccess) {
+	if refusal := topic.Refusal(); refusal != nil {
+		c.add(Fail, checkTopic, topic.Name, "", "%s", refusal.Sentence(topic.Name))
+		return
+	}
+	if !access.Lacks(acl.Read) && slices.ContainsFunc(topic.Partitions, func(p cluster.DelayPartition) bool { return p.Unsure }) {
+		c.add(Note, checkTopic, topic.Name, "", "not tested: whether another group serves it, as it could not be read in %v; the relay will read it all before it delivers", probeTimeout)
+	}
+	for _, p := range topic.Partitions {
+		if partition.IsNewerFormat(p.Err) {
+			c.add(Fail, checkTopic, p.Topic, "", "%v; run the release that wrote it, or a later one", p.Err)
+		} else if p.Err != nil {
 			c.broken(checkTopic, p.Topic, p.Err)
 		} else if p.Checkpoint.Low < p.Start {
 			c.add(Warn, checkTopic, p.Topic, "", "Kafka has dropped offsets %d to %d of partition %d, which may have been pending; only a relay that still has its data directory can rescue them", p.Checkpoint.Low, p.Start-1, p.Number)

@@ -182,7 +182,7 @@ func (t *tracer) findSuccessorElsewhere(ctx context.Context, topic *cluster.Dela
 		return nil
 	}
 	others := slices.DeleteFunc(topic.Logs(), func(log cluster.PartitionLog) bool { return log.Number == l.source.Partition })
-	return t.readArrivedSince(ctx, others, l.writtenAt(l.first.contender()), t.progress, func(record *kgo.Record) error {
+	return t.reader.ReadArrivedSince(ctx, others, l.writtenAt(l.first.contender()), t.progress, func(record *kgo.Record) error {
 		l.consider(t.parse(others[0].TopicID, record))
 		return nil
 	})

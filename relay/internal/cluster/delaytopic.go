@@ -29,12 +29,30 @@ type DelayTopic struct {
 // DelayPartition is a partition of a delay topic, with the group's commit on it.
 type DelayPartition struct {
 	PartitionLog
-	// Checkpoint is where a relay would resume. Unless a relay committed it,
-	// all from the group's offset or the log's start is pending.
+	// Checkpoint is where a relay would resume: the group's commit, or a backup if that
+	// is gone, was reset or is overridden. With neither, all from the group's offset or
+	// the log's start is pending.
 	Checkpoint offsets.Checkpoint
-	Committed  bool // by a relay
-	// State is what a relay would resume from.
+	Committed  bool // a relay or an adoption made the checkpoint
+	// Refusal says why the group may not serve the partition, if so. Checkpoint is then
+	// only what its own commit says.
+	Refusal *partition.ServedError
+	// Backup is the one in force, unless the commit makes it of no account.
+	Backup partition.Backup
+	// Unsure means that the search for it was cut short, so the above may be out of date.
+	Unsure bool
+	// State is what Kafka holds.
 	State partition.LogState
+}
+
+// Refusal returns why the group may not serve the topic, or nil.
+func (t *DelayTopic) Refusal() *partition.ServedError {
+	for _, p := range t.Partitions {
+		if p.Refusal != nil {
+			return p.Refusal
+		}
+	}
+	return nil
 }
 
 // Logs returns the partitions' logs, by number.
@@ -47,14 +65,20 @@ func (t *DelayTopic) Logs() []PartitionLog {
 }
 
 // DelayTopics returns the named delay topics, or all of them, in order of name.
+// It is quick whatever their backlog, and works without the Read permission.
 func (r *Reader) DelayTopics(ctx context.Context, names ...string) ([]DelayTopic, error) {
-	return r.load(ctx, 0, names)
+	return r.SearchDelayTopics(ctx, QuickSearch, names...)
+}
+
+// SearchDelayTopics is DelayTopics with other bounds.
+func (r *Reader) SearchDelayTopics(ctx context.Context, search Search, names ...string) ([]DelayTopic, error) {
+	return r.load(ctx, 0, search, names)
 }
 
 // StableDelayTopics is DelayTopics for a replay. It waits a little for
 // checkpoints that are being committed, and fails if any partition is unknown.
 func (r *Reader) StableDelayTopics(ctx context.Context, names ...string) ([]DelayTopic, error) {
-	topics, err := r.load(ctx, time.Second, names)
+	topics, err := r.load(ctx, time.Second, FullSearch, names)
 	for _, topic := range topics {
 		for _, p := range topic.Partitions {
 			err = cmp.Or(err, p.Err)
@@ -63,7 +87,7 @@ func (r *Reader) StableDelayTopics(ctx context.Context, names ...string) ([]Dela
 	return topics, err
 }
 
-func (r *Reader) load(ctx context.Context, timeout time.Duration, names []string) ([]DelayTopic, error) {
+func (r *Reader) load(ctx context.Context, timeout time.Duration, search Search, names []string) ([]DelayTopic, error) {
 	details, err := r.delayTopics(ctx, names)
 	if err != nil {
 		return nil, err
@@ -90,7 +114,8 @@ func (r *Reader) load(ctx context.Context, timeout time.Duration, names []string
 		}
 		topics = append(topics, topic)
 	}
-	return topics, nil
+	r.restore(ctx, topics, search)
+	return topics, ctx.Err()
 }
 
 // commits returns the group's commits. A consumer can see a delivery a moment
@@ -186,6 +211,13 @@ func (p *DelayPartition) readCommit(commits kadm.OffsetResponses) {
 		return
 	}
 	p.Checkpoint, p.Committed = checkpoint, kind == partition.RelayCommit
+}
+
+func (p *DelayPartition) restore(group string) {
+	var err error // one about the commit has been seen already
+	p.Checkpoint, err = partition.Restore(p.TopicID, group, p.State, p.Backup)
+	p.Refusal, _ = errors.AsType[*partition.ServedError](err)
+	p.Committed = p.Committed || p.Checkpoint.Sequence > 0
 }
 
 // Span returns the offsets that decide what is pending. The relay's last copies

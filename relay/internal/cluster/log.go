@@ -106,9 +106,13 @@ var ErrStop = errors.New("read enough")
 // It fetches for itself because a consumer never says that it has passed
 // aborted or compacted offsets, so that a read could not tell that it is done.
 func (r *Reader) Read(ctx context.Context, log PartitionLog, from, to int64, handle func(records []*kgo.Record, next int64) error) error {
+	return r.read(ctx, log, from, to, false, handle)
+}
+
+func (r *Reader) read(ctx context.Context, log PartitionLog, from, to int64, uncommitted bool, handle func(records []*kgo.Record, next int64) error) error {
 	answered := time.Now()
 	for from = max(from, log.Start); from < to; {
-		records, next, err := r.Fetch(ctx, log, from, false)
+		records, next, err := r.Fetch(ctx, log, from, uncommitted)
 		if err != nil {
 			transient := kerr.IsRetriable(err) || kgo.IsRetryableBrokerErr(err) || errors.Is(err, kerr.OffsetOutOfRange)
 			if !transient || time.Since(answered) > LeaderTimeout || Sleep(ctx, RetryBackoff) != nil {
@@ -122,6 +126,9 @@ func (r *Reader) Read(ctx context.Context, log PartitionLog, from, to int64, han
 		if next == from {
 			if time.Since(answered) > LeaderTimeout {
 				return log.Wrap(fmt.Errorf("a transaction is still open at offset %d; try again once it has ended", from))
+			}
+			if uncommitted { // the broker has not waited
+				_ = Sleep(ctx, RetryBackoff) // the next fetch tests for the end
 			}
 			continue
 		}
