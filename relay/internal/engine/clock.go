@@ -127,13 +127,19 @@ func (e *Engine) measure(p probe, stamp *partition.Stamp) {
 
 // tendClocks holds a partition's deliveries until its leader's time is known (clock-before-delivery).
 func (e *Engine) tendClocks() {
+	anyWork := int64(partition.Never) // a clock that lags holds back every partition
+	for c := range e.claims() {
+		if e.clocks.lag > 0 && c.resumed && c.role == partition.Active {
+			anyWork = min(anyWork, c.NextWork())
+		}
+	}
 	for c := range e.claims() {
 		if c.AwaitsClock = false; !c.resumed || c.role != partition.Active || e.settings.ProducerTimestamps || c.Checkpoint().Epoch == 0 || c.Rescuing() {
 			continue
 		}
 		b := e.clocks.brokers[e.catalog.Leader(c.tp)]
 		c.AwaitsClock = b == nil || b.outdated || e.since(b.at) > clockLasts
-		switch at := e.measuresAt(c, b); {
+		switch at := e.measuresAt(c, b, anyWork); {
 		case c.AwaitsStamp() || c.inFlight:
 		case at <= e.now.Uptime:
 			c.BackUpSoon()
@@ -145,7 +151,7 @@ func (e *Engine) tendClocks() {
 
 // measuresAt returns when a partition should next tell its leader's time. That is never
 // for an idle relay whose clock is right.
-func (e *Engine) measuresAt(c *claim, b *brokerClock) time.Duration {
+func (e *Engine) measuresAt(c *claim, b *brokerClock, anyWork int64) time.Duration {
 	if b == nil || b.outdated {
 		return 0
 	}
@@ -153,14 +159,14 @@ func (e *Engine) measuresAt(c *claim, b *brokerClock) time.Duration {
 	if e.skewOf(b).Abs() > clockAlarm && e.now.Uptime >= at {
 		return at // the broker's may have been put right
 	}
+	work := c.NextWork()
 	if b.told && b.lagBehind(e.now.Wall.Add(-e.now.Uptime)) > 0 {
-		at = min(at, b.askedAt+clockRecheck)
+		at, work = min(at, b.askedAt+clockRecheck), min(work, anyWork)
 	}
-	work := e.uptimeAt(c.NextWork())
-	if work == Forever {
+	if e.uptimeAt(work) == Forever {
 		return Forever
 	}
-	return max(at, work-e.clocks.lag-clockLead)
+	return max(at, e.uptimeAt(work)-e.clocks.lag-clockLead)
 }
 
 // noteProbe narrows down when a batch's backup was stamped.

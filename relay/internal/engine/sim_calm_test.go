@@ -151,6 +151,7 @@ func (w *world) recover() {
 	w.probe()
 	if w.oneIn(3) {
 		pick(w, hardships...).endure(w)
+		w.runFor(31_000, 4*w.longTickMs()) // for the longest back-off to end
 		w.awaitCheckpoints("after a hardship", onlyDistantLeft)
 	}
 	w.expectQuiet()
@@ -164,7 +165,8 @@ func (w *world) recover() {
 }
 
 // probe checks that healthy relays, woken only as they ask, are on time to within
-// their commit interval. A rebalance can abort a transaction, and then a second must do.
+// their commit interval. A rebalance can abort a transaction, and a new measurement can
+// move a clock that goes by the brokers'; then a second must do.
 func (w *world) probe() {
 	if w.troubled {
 		w.runFor(61_000, 4*w.longTickMs()) // for the longest back-off to end
@@ -177,7 +179,7 @@ func (w *world) probe() {
 	}
 	w.await("the probe", func(o *order) bool { return o.serial >= first && o.owed })
 	for _, o := range w.orders[first:] {
-		if late := o.concludedAt - o.due; span(late) > 2*w.settings.CommitInterval && (w.group.generation == generation || late > 1000) {
+		if late := o.concludedAt - o.due; span(late) > 2*w.settings.CommitInterval && (w.group.generation == generation && !w.traffic.skewedBrokers || late > 1000) {
 			w.failf("%v left %d ms late, with nothing in its way", o, late)
 		}
 	}

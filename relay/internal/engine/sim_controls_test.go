@@ -127,6 +127,7 @@ func (w *world) fateOf(o *order, through int64) (f fate) {
 		if c.offset < max(o.record.Offset, o.filtered) || c.offset >= through || !c.Action.IsFilter() {
 			continue
 		}
+		f.unsure = f.unsure || f.urgent // its due time is by the relay's clock
 		matches := !slices.ContainsFunc(c.Conditions, func(c partition.Condition) bool { return !o.meets(c, f.due) })
 		if !matches || o.bad && c.Action != partition.CancelAll {
 			continue
@@ -140,7 +141,7 @@ func (w *world) fateOf(o *order, through int64) (f fate) {
 		case partition.MoveAfter:
 			f.due = c.ms + c.Ms
 		case partition.MoveNow:
-			f.due, f.urgent, f.unsure = c.ms, true, f.unsure || w.clocksDiffer
+			f.due, f.urgent = c.ms, true
 		default:
 			f.due, f.unsure = f.due+c.Ms, f.unsure || f.due == 0
 		}
@@ -173,20 +174,20 @@ func (w *world) judgeControls(f *flight, p *part, o *order, write partition.Writ
 	if write.Kind == partition.Delivery && f.clock < p.log.pausedUntil(through) && !w.damaged[p.log.number] && !w.forgotten[p.log.number] {
 		w.failf("%v left during a pause", o)
 	}
-	if o.adrift {
-		return
-	}
 	var copied partition.ParsedRecord
 	if write.Kind == partition.Append {
 		copied = partition.Parse(&p.next, write.Record)
 		defer func() { o.filtered, o.timed = through, copied.Due != 0 }()
 	}
+	if o.adrift {
+		return
+	}
 	// A moved record that cannot be copied is dead-lettered.
 	switch fate := w.fateOf(o, through); {
-	case fate.unsure:
+	case fate.unsure, write.Reason == partition.Repeat: // the occurrence before it has been judged
 	case fate.cancelled:
 		w.failf("%v was passed on, though a command has cancelled it", o)
-	case fate.moved && write.Reason != partition.Rejected && (copied.Due != fate.due || copied.Urgent() != fate.urgent):
+	case fate.moved && write.Reason != partition.Rejected && (copied.Due != fate.due && !fate.urgent || copied.Urgent() != fate.urgent):
 		w.failf("%v should have been moved to %d, and is a %q for %d", o, fate.due, write.Reason, copied.Due)
 	case !fate.moved && write.Reason == partition.Move:
 		w.judgeMove(o, copied.Due)
@@ -214,7 +215,7 @@ func (w *world) judgeMove(o *order, due int64) {
 
 func (w *world) judgeMissedMoves(f *flight, o *order) {
 	for _, m := range w.moves[o.id] {
-		if w.follows(m, o) && w.inTime(f, m, o) && m.due != o.due && (o.movedBy == nil || w.follows(m, o.movedBy)) && !w.traffic.skewedBrokers {
+		if w.follows(m, o) && w.inTime(f, m, o) && !m.weak && m.due != o.due && (o.movedBy == nil || w.follows(m, o.movedBy)) && !w.traffic.skewedBrokers {
 			w.failf("%v left, though %v moved it before its time", o, m)
 		}
 	}
@@ -268,7 +269,7 @@ func (w *world) withACampaign() {
 	w.runFor(1500, tickMs)
 	last := orders[len(orders)-1]
 	w.command(partition.Command{Action: partition.MoveNow, Conditions: []partition.Condition{{Field: partition.ByID, Value: last.id}}})
-	if w.runFor(500, tickMs); last.concludedAt == 0 || orders[len(orders)-2].concludedAt != 0 {
+	if w.runFor(500, tickMs); last.concludedAt == 0 || !slices.ContainsFunc(orders, w.isOwed) {
 		w.failf("%v was moved to now, and is not ahead of the backlog", last)
 	}
 

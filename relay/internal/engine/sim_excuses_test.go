@@ -22,9 +22,10 @@ func (w *world) eachOrderOf(l *log, visit func(*order)) {
 // whether there is such a backup, without which all may.
 func (w *world) noteLostCommit(l *log) (backedUp bool) {
 	backedUp = int64(l.backupAt) >= l.start && !w.damaged[l.number]
+	again := w.replayed[l.number] // what an earlier reset asked for may be forgotten
 	w.replayed[l.number], w.forgotten[l.number], w.lastOut[l.number] = true, w.forgotten[l.number] || !backedUp, turn{}
 	w.eachOrderOf(l, func(o *order) {
-		if !backedUp {
+		if !backedUp || again {
 			o.owed = o.owed && o.concludedAt == 0 && !o.skipped
 		}
 		if o.concludedIn >= l.backedUpTo || !backedUp {
@@ -38,6 +39,13 @@ func (w *world) noteLostCommit(l *log) (backedUp bool) {
 		}
 	}
 	return backedUp
+}
+
+// noteLostBackup is for damage to a log that has yet to stand in for its commit.
+func (w *world) noteLostBackup(l *log) {
+	if _, err := l.checkpoint(0); err != nil && w.replayed[l.number] {
+		w.noteLostCommit(l)
+	}
 }
 
 // noteReset: every record from the new offset on is pending again, once, and what is

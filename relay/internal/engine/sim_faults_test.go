@@ -145,6 +145,7 @@ func (w *world) deleteRecords() {
 	}
 	w.damaged[l.number] = true
 	w.eachOrderOf(l, w.excuseControls)
+	w.noteLostBackup(l)
 	w.logf("p%d now starts at %d", l.number, l.start)
 }
 
@@ -170,6 +171,7 @@ func (w *world) truncate() {
 	}
 	w.logf("p%d is cut from %d to %d", l.number, l.end(), cut)
 	w.noteTruncation(l, cut)
+	w.noteLostBackup(l)
 	l.entries, l.stable, l.epochEnds = l.entries[:cut], cut, append(l.epochEnds, cut)
 	l.commands = slices.DeleteFunc(l.commands, func(c *command) bool { return c.offset >= cut })
 	for epoch, end := range l.epochEnds {

@@ -179,7 +179,7 @@ func (w *world) withADeadBroker() {
 // behindOpenTransactions has a producer begin each transaction before it commits the last.
 func (w *world) behindOpenTransactions() {
 	transactionMs := pick[int64](w, 1000, 3000)
-	if !w.retains() || w.traffic.skewedBrokers {
+	if !w.retains() || w.traffic.skewedBrokers || w.policy.RetentionBytes > 0 { // a carried record waits once more
 		return
 	}
 	timeless := w.policy.HasDefaultDelay && w.policy.DefaultDelayMs < 5000 && w.oneIn(2)

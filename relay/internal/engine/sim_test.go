@@ -59,7 +59,7 @@ func TestSimulation(t *testing.T) {
 	for range runtime.GOMAXPROCS(0) {
 		workers.Go(func() {
 			own := tally{}
-			for n := taken.Add(1); n <= *seedCount && failed.Load() < 30; n = taken.Add(1) {
+			for n := taken.Add(1); n <= *seedCount && failed.Load() < 10; n = taken.Add(1) {
 				if err := simulate(*firstSeed+n-1, own, nil); err != nil {
 					t.Errorf("-seed %d: %v", *firstSeed+n-1, err)
 					failed.Add(1)

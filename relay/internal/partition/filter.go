@@ -23,9 +23,10 @@ type filter struct {
 	Command
 	Rank
 	// Below is an offset before which lie all the records that it can act on, or 0
-	// until that is known. Passed means that a pass has met all of those that it could.
-	Below  int64
-	Passed bool
+	// until that is known. Passed means that a pass has met all of those, and Partly that
+	// one has met all but the evicted.
+	Below          int64
+	Passed, Partly bool
 
 	tick uint64 // batches that were planned later have been through it
 }

@@ -14,12 +14,13 @@ type heir struct {
 	From int64 // the earlier record's offset
 	// Due is the pending time of a repeat that has been sent again, or 0.
 	Due int64
-	// Sent, unless 0, is the earlier record's timestamp, which was the later one. Ranked by
-	// its own, the record could lose to one in another partition that lost to the earlier.
+	// Sent, unless 0, is the earlier record's timestamp, if its own producer gave an older one.
+	// Ranked by that, the record could lose to one in another partition that lost to the earlier.
 	Sent int64
-	// Resent means that it is such a repeat. Barred means that it ended another series,
-	// and so takes no due time from a late copy.
-	Resent, Barred bool
+	// Resent means that it is such a repeat. It takes no time from a late copy whose origin
+	// is below SeriesFrom, as something has ended that series.
+	Resent     bool
+	SeriesFrom int64
 }
 
 // isResent reports whether a record is a repeat that leaves its time to any pending one.
@@ -38,19 +39,18 @@ func (p *Partition) inherit(r *ParsedRecord, last holder, now int64) (sent int64
 		delete(s.Heirs, last.offset)
 	}
 	if r.isResent() {
-		next.Resent, next.Barred = true, last.repeat != r.Repeat.Fingerprint()
-		if !next.Barred && p.hasPending(last.offset) {
+		if next.Resent, next.SeriesFrom = true, earlier.SeriesFrom; last.repeat != r.Repeat.Fingerprint() {
+			next.SeriesFrom = last.origin
+		} else if p.hasPending(last.offset) {
 			next.Due = max(last.due, earlier.Due)
 		}
 	}
-	rankOf := func(stamped bool, offset, sent int64) int64 {
-		if stamped {
-			return sent
+	if t := p.topic; !r.Stamped && !t.ProducerTimestamps && t.Partitions() > 1 {
+		ranked := last.sent
+		if !last.stamped {
+			ranked = s.Arrivals.covering(last.origin).timestampOf(last.sent)
 		}
-		return s.Arrivals.covering(offset).timestampOf(sent)
-	}
-	if t := p.topic; !t.ProducerTimestamps && t.Partitions() > 1 && (!r.Stamped || !last.stamped || last.sent > r.Sent) {
-		if ranked := rankOf(last.stamped, last.origin, last.sent); ranked > rankOf(r.Stamped, r.Offset, r.Sent) && ranked <= now+arrivalSlackMs {
+		if ranked > s.Arrivals.covering(r.Offset).timestampOf(r.Sent) && ranked <= now+arrivalSlackMs {
 			next.Sent = ranked
 		}
 	}
@@ -67,7 +67,7 @@ func (p *Partition) inherit(r *ParsedRecord, last holder, now int64) (sent int64
 // next occurrence of a repeat that has been sent again, that is now the pending time.
 func (p *Partition) inheritLate(r *ParsedRecord, winner holder) {
 	next, isHeir := p.state.Heirs[winner.offset]
-	if !winner.resent || next.Barred || winner.repeat != r.Repeat.Fingerprint() || !p.isLive(winner.offset) {
+	if !winner.resent || r.Origin < next.SeriesFrom || winner.repeat != r.Repeat.Fingerprint() || !p.isLive(winner.offset) {
 		return
 	}
 	if next.Due, next.Resent = r.Due, true; !isHeir {

@@ -74,15 +74,14 @@ func (p *Partition) considerPass(now int64) {
 	a.checked = backoffFor(now, checkEveryMs)
 	p.dropMoves()
 	p.dropFilters(func(f *filter) bool {
-		return p.role == Standby && f.Origin < s.Controls.Applied && (f.Action != CancelAll || f.Passed && !p.lacksRecordsOf(f))
+		return p.role == Standby && f.Origin < s.Controls.Applied && (f.Action != CancelAll || f.Passed)
 	})
 	var waiting []*filter
 	for _, f := range s.Filters {
 		if f.Below == 0 && f.Origin < s.Position && f.tick < p.unread.firstTick() {
 			f.Below = s.Position
 		}
-		again := p.role == Active && !p.lacksRecordsOf(f)
-		if f.Below != 0 && (!f.Passed || again) && (p.role == Active || f.Action == CancelAll) {
+		if f.Below != 0 && !f.Passed && (!f.Partly || !p.lacksRecordsOf(f)) && (p.role == Active || f.Action == CancelAll) {
 			waiting = append(waiting, f)
 		}
 	}
@@ -126,14 +125,10 @@ func (p *Partition) lacksRecordsOf(f *filter) bool {
 }
 
 func (p *Partition) finishPass() {
-	done := map[*filter]bool{}
 	for _, f := range p.pass.filters {
-		f.Passed, done[f] = true, p.role == Active && !p.lacksRecordsOf(f)
-		if p.role == Standby && p.lacksRecordsOf(f) {
-			f.Below = Never // so it keeps the filter for as long as anything is evicted
-		}
+		f.Passed, f.Partly = !p.lacksRecordsOf(f), true
 	}
-	p.dropFilters(func(f *filter) bool { return done[f] })
+	p.dropFilters(func(f *filter) bool { return f.Passed && p.role == Active })
 	p.pass = pass{wanted: p.pass.wanted}
 }
 
@@ -141,7 +136,7 @@ func (p *Partition) finishPass() {
 func (p *Partition) restartPasses() {
 	p.pass = pass{wanted: true}
 	for _, f := range p.state.Filters {
-		f.Below, f.Passed, f.tick = 0, false, 0
+		f.Below, f.Passed, f.Partly, f.tick = 0, false, false, 0
 	}
 }
 
