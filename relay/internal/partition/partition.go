@@ -223,7 +223,7 @@ func (p *Partition) admit(record *kgo.Record, r *ParsedRecord, now int64) bool {
 	}
 	s.Layout.note(record)
 	p.noteArrival(record, r, now)
-	if r.Copy != nil && r.Replaces == NoOffset {
+	if _, ok := controlTopic(record); ok { // also one of another topic, which shows that this is a mirror
 		p.readControl(record, r, true, now)
 	}
 	if r.Move {
