@@ -148,7 +148,7 @@ func (e *Engine) Handle(now Time, event Event) {
 	case *Throttled:
 		e.throttled(event)
 	case *Stop:
-		e.scheduler.stopping = true
+		e.scheduler.stopping, e.scheduler.stoppingAt = true, now.Uptime
 	}
 }
 

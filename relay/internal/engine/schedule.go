@@ -28,6 +28,8 @@ const (
 	// A checkpoint with no records is refused if it follows a transaction closely.
 	checkpointOnlyGap = 100 * time.Millisecond
 	checkpointEvery   = time.Second
+
+	lastBackupsTimeout = 3 * time.Second
 )
 
 // scheduler decides when a transaction starts, and which partitions are in it.
@@ -48,7 +50,9 @@ type scheduler struct {
 	failing      spell
 	refused      bool // the last failure was the group's refusal of a commit
 
-	stopping, stopped bool
+	stopping, stopped    bool
+	stoppingAt           time.Duration
+	lastAsked, lastTried bool // of the last backups
 
 	committed, aborted, unknown int64
 	throttledUntil, throttled   time.Duration
@@ -226,23 +230,43 @@ func (e *Engine) addPart(t *Transact, c *claim, limit partition.Limit) {
 
 // commitLastCheckpoints leaves backups that settle all that was delivered. It also saves
 // the next owners some reading, and makes `kdelay status` exact while no relay runs.
+//
+// It tries again for a while, since relays that stop together cause rebalances, which
+// refuse commits and bring partitions whose last owner left no backup.
 func (e *Engine) commitLastCheckpoints() (at time.Duration) {
 	s := &e.scheduler
 	if len(s.inFlight) > 0 || s.stopped {
 		return Forever
 	}
-	if e.since(s.lastEnded) < checkpointOnlyGap {
-		return s.lastEnded + checkpointOnlyGap
-	}
 	var claims []*claim
+	owed := 0
 	for c := range e.claims() {
 		if c.resumed {
-			c.BackUpSoon()
-			claims = append(claims, c)
+			if claims = append(claims, c); !s.lastAsked {
+				c.BackUpSoon()
+			}
+		}
+		if c.role == partition.Active && (!c.resumed || c.OwesBackup()) {
+			owed++
 		}
 	}
-	if s.stopped = true; s.idleProducers > 0 && s.failures == 0 && e.member.state == joined {
-		e.transact(fastLane, nil, claims)
+	s.lastAsked = true
+	giveUpAt := s.stoppingAt + lastBackupsTimeout
+	switch notBefore := s.lastEnded + checkpointOnlyGap; {
+	case s.lastTried && owed == 0:
+		s.stopped = true
+	case s.lastTried && e.now.Uptime >= giveUpAt:
+		s.stopped = true
+		e.log.Warn("stopping without a last backup of some partitions; if the group's commits are lost before a relay runs again, their last seconds are repeated", "partitions", owed)
+	case e.now.Uptime < notBefore:
+		return notBefore
+	default:
+		s.lastTried = true
+		if s.idleProducers == 0 || e.member.state != joined || !e.transact(fastLane, nil, claims) {
+			if s.stopped = owed == 0; !s.stopped {
+				return giveUpAt
+			}
+		}
 	}
 	return Forever
 }

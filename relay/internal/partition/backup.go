@@ -112,6 +112,12 @@ func (p *Partition) backUpLater(now int64) {
 	}
 }
 
+// OwesBackup reports that the log may lack a backup of all that the group has settled.
+func (p *Partition) OwesBackup() bool {
+	c := &p.state.Checkpoint
+	return p.backups.wanted && c.Epoch > 0 && c.Confirmed && !p.refused()
+}
+
 // AwaitsStamp reports that a backup is on its way, and will tell the broker's time.
 func (p *Partition) AwaitsStamp() bool { return p.backups.nonce != 0 }
 
