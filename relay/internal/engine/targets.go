@@ -18,9 +18,10 @@ type targetHealth struct {
 
 // outage is a spell in which a topic has rejected writes.
 type outage struct {
-	sinceMs int64
-	lastAt  time.Duration
-	waiting map[string]string // by delay topic, why its records wait
+	sinceMs     int64 // by the earlier clock, which records go by
+	sinceWallMs int64 // by the wall clock, which the catalog goes by
+	lastAt      time.Duration
+	waiting     map[string]string // by delay topic, why its records wait
 }
 
 type failure struct {
@@ -33,13 +34,13 @@ func newTargetHealth() targetHealth {
 }
 
 // rejected notes a write that could not go to a topic, and returns its outage.
-func (h *targetHealth) rejected(topic string, now Time) *outage {
+func (h *targetHealth) rejected(topic string, now Time, nowMs int64) *outage {
 	o := h.outages[topic]
 	if o == nil {
-		o = &outage{sinceMs: now.Wall.UnixMilli(), waiting: map[string]string{}}
+		o = &outage{sinceMs: nowMs, sinceWallMs: now.Wall.UnixMilli(), waiting: map[string]string{}}
 		h.outages[topic] = o
 	}
-	o.sinceMs, o.lastAt = min(o.sinceMs, now.Wall.UnixMilli()), now.Uptime
+	o.sinceMs, o.sinceWallMs, o.lastAt = min(o.sinceMs, nowMs), min(o.sinceWallMs, now.Wall.UnixMilli()), now.Uptime
 	return o
 }
 

@@ -81,15 +81,15 @@ func (v *validator) validate(kind partition.Kind, record *kgo.Record) *partition
 // outage rejects a write to a topic that is down. The reason counts only once a
 // refresh that began after the first such write has confirmed it.
 func (v *validator) outage(name string, reason partition.RejectReason, detail string) *partition.Rejection {
-	o := v.targets.rejected(name, v.now)
+	o := v.targets.rejected(name, v.now, v.nowMs)
 	if reason == partition.Unavailable {
 		v.examine(name)
 	}
-	if v.catalog.At <= o.sinceMs {
+	if v.catalog.At <= o.sinceWallMs {
 		v.refreshCatalog()
 		reason = partition.Unconfirmed
 	}
-	return &partition.Rejection{Reason: reason, SinceMs: o.sinceMs, AgeMs: max(0, v.nowMs-v.catalog.At), Detail: detail}
+	return &partition.Rejection{Reason: reason, SinceMs: o.sinceMs, AgeMs: max(0, v.now.Wall.UnixMilli()-v.catalog.At), Detail: detail}
 }
 
 func (v *validator) whyUnavailable(name string) string {

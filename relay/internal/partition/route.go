@@ -88,7 +88,7 @@ func (b *planner) awaitTarget(r *ParsedRecord, rejection *Rejection) bool {
 	t := b.p.topic
 	since := r.Refused
 	if since == 0 && t.StepAside {
-		since = b.now
+		since = b.now + t.BrokerAheadMs // or a slow clock would cut the wait short for the next owner
 	} else if since == 0 {
 		// Those that queue behind the first have been refused with it.
 		since = max(r.Due, r.Sent, rejection.SinceMs)
@@ -106,7 +106,7 @@ func (b *planner) awaitTarget(r *ParsedRecord, rejection *Rejection) bool {
 	}
 	retry := r.Provenance
 	retry.Replaces, retry.Refused = r.Offset, since
-	retry.KeyTime = b.now + min(max((b.now-since)/4, shortestWaitMs), longestWaitMs, max(giveUpAt-b.now, shortestWaitMs))
+	retry.KeyTime = b.now + min(max((b.now+t.BrokerAheadMs-since)/4, shortestWaitMs), longestWaitMs, max(giveUpAt-b.now, shortestWaitMs))
 	return b.copyOrReject(r, retry, Retry, len(b.Writes))
 }
 
