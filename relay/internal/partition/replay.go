@@ -52,6 +52,11 @@ func (r *Replay) Read(record *kgo.Record, now int64) error {
 	return s.Err()
 }
 
+// Look takes a record from behind an open transaction, as [Partition.Look] does.
+func (r *Replay) Look(record *kgo.Record, now int64) {
+	r.topic.trackers[record.Partition].held.Look([]*kgo.Record{record}, now)
+}
+
 // ScanFrom returns the timestamp from which the records of other partitions can
 // still supersede pending ones, if any can.
 func (r *Replay) ScanFrom() (ms int64, needed bool) {
