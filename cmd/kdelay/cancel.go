@@ -5,55 +5,81 @@ import (
 	"errors"
 	"fmt"
 	"slices"
-	"strings"
 
 	"github.com/twmb/franz-go/pkg/kgo"
 	"github.com/urfave/cli/v3"
 
+	"example.com/kdelay/relay/control"
 	"example.com/kdelay/relay/header"
+	"example.com/kdelay/relay/inspect"
 )
 
 func cancelCommand() *cli.Command {
 	return &cli.Command{
 		Name:      "cancel",
-		Usage:     "Cancel the pending record that has an id",
+		Usage:     "Cancel pending records",
 		ArgsUsage: "TOPIC",
-		Description: "TOPIC is a delay topic or its target. The cancel wins if it is written before the record is\n" +
-			"due, even while no relay runs. It does nothing if no record of that id is pending.\n\n" +
-			"kdelay cancel orders --id order-42",
-		Flags: slices.Concat([]cli.Flag{
-			&cli.StringFlag{Name: "id", Usage: "`ID` of the record"},
-			&cli.StringFlag{Name: "key", Aliases: []string{"k"}, Usage: "the record's `KEY`, if it has one; needed only where the relay has --timestamps producer"},
-			routeFlag(),
-			prefixFlag(),
-		}, connectionFlags()),
-		Action: cancelRecord,
+		Description: "Cancels the records that match every filter and were written before the command. None of them\n" +
+			"is delivered after it returns. TOPIC is a delay topic or its target.\n\n" +
+			"With --id alone, it writes a cancel record, which needs only Write on the topic. A --key beside\n" +
+			"that is no filter: it picks the partition, as is needed under --timestamps producer.\n\n" +
+			"kdelay cancel orders --id order-42\n" +
+			"kdelay cancel mail --header tenant=t3 --dry-run",
+		Flags:                     controlFlags(pickFlags()...),
+		DisableSliceFlagSeparator: true, // a header's value may hold commas
+		Action:                    cancelRecords,
 	}
 }
 
-func cancelRecord(ctx context.Context, cmd *cli.Command) error {
-	if cmd.NArg() != 1 || !cmd.IsSet("id") {
-		return errors.New("cancel takes a topic and --id, as in: kdelay cancel orders --id order-42")
+func cancelRecords(ctx context.Context, cmd *cli.Command) error {
+	if cmd.NArg() != 1 {
+		return errors.New("cancel takes one topic and a filter, as in: kdelay cancel orders --id order-42")
 	}
+	var filter inspect.Filter
+	var err error
+	byID := cmd.IsSet("id") && !slices.ContainsFunc([]string{"id-prefix", "header", "source", "from", "to", "all"}, cmd.IsSet)
+	if byID {
+		filter.ID, err = readID(cmd)
+	} else {
+		filter, err = readPick(cmd)
+	}
+	switch {
+	case err != nil:
+		return err
+	case cmd.Bool("dry-run"):
+		return countMatches(ctx, cmd, filter, false)
+	case byID:
+		return cancelID(ctx, cmd, filter.ID)
+	}
+	return controlling(ctx, cmd, func(controller *control.Controller, topic string) (control.Result, string, error) {
+		result, err := controller.Cancel(ctx, topic, filter)
+		return result, "Cancelled " + picked(cmd, topic) + ".", err
+	})
+}
+
+// cancelID writes a cancel record, which every release obeys.
+func cancelID(ctx context.Context, cmd *cli.Command, id []byte) error {
 	config, err := relayConfig(cmd)
 	if err != nil {
 		return err
 	}
-	record := &kgo.Record{
-		Key:     recordKey(cmd),
-		Headers: []kgo.RecordHeader{{Key: header.NameCancel, Value: []byte(cmd.String("id"))}},
-	}
-	schedule, err := header.Read(record.Headers)
-	if err != nil {
-		return errors.New(strings.ReplaceAll(err.Error(), header.NameCancel, "--id"))
-	}
+	// In this form any id, even "false", reads the same by each version of the header rules.
+	record := &kgo.Record{Key: recordKey(cmd), Headers: []kgo.RecordHeader{header.ID(`"` + string(id) + `"`), header.Cancel("")}}
 	if record.Topic, err = delayTopic(ctx, cmd, config, cmd.Args().First()); err != nil {
 		return err
 	}
 	// No topic is created: a missing one has nothing pending, and is likely misspelt.
-	if err := produce(ctx, cmd, record, schedule.ID, kgo.UnknownTopicRetries(0)); err != nil {
+	if err := produce(ctx, cmd, record, id, kgo.UnknownTopicRetries(0)); err != nil {
 		return err
 	}
-	_, err = fmt.Fprintf(cmd.Writer, "Wrote a cancel for %s at %s.\n", quoted(schedule.ID), position(record))
-	return err
+	if _, err = fmt.Fprintf(cmd.Writer, "Wrote a cancel for %s at %s.\n", quoted(id), position(record)); err != nil {
+		return err
+	}
+	err = withController(ctx, cmd, func(controller *control.Controller, topic string) error {
+		return controller.ConfirmCancel(ctx, topic, id)
+	})
+	if err != nil { // the cancel stands, so this is no failure
+		remark(cmd, "A record that was already due may still be delivered: %v.", err)
+	}
+	return nil
 }

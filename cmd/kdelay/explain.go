@@ -23,7 +23,7 @@ func explainCommand() *cli.Command {
 		ArgsUsage: "TOPIC/PARTITION/OFFSET | TOPIC --id ID | TOPIC --key KEY",
 		Description: "Takes a record of a delay topic, a dead letter or a delivered record, and follows its copies,\n" +
 			"cancels and redrives. With --id or --key, it takes the last such record of a delay topic.",
-		Flags: reportFlags(slices.Concat(flagsNamed(filterFlags(""), "id", "key"), replayFlags())...),
+		Flags: reportFlags(slices.Concat(flagsNamed(matchFlags(""), "id", "key"), replayFlags())...),
 		Action: func(ctx context.Context, cmd *cli.Command) error {
 			return inspecting(ctx, cmd, func(config relay.Config, inspector *inspect.Inspector) error {
 				bar := newStream(cmd)
@@ -102,7 +102,7 @@ func printStory(w io.Writer, story *inspect.Explanation, now time.Time) error {
 		if !r.Due.IsZero() {
 			fact("DUE", fmt.Sprintf("%s (%s)", stamp(r.Due), fromNow(r.Due, now)))
 		}
-		if !r.Cancel && r.BadHeader == "" {
+		if !r.Cancel && !r.Move && r.BadHeader == "" {
 			fact("TARGET", escaped(r.Target))
 		}
 		if r.ID != nil {

@@ -25,6 +25,7 @@ func listCommand() *cli.Command {
 			&cli.BoolFlag{Name: "dead-letters", Usage: "list dead letters instead"},
 			&cli.UintFlag{Name: "soonest", HideDefault: true, Usage: "only the `N` records that are due first, in that order"},
 		)...),
+		DisableSliceFlagSeparator: true, // a header's value may hold commas
 		Action: func(ctx context.Context, cmd *cli.Command) error {
 			return inspecting(ctx, cmd, func(config relay.Config, inspector *inspect.Inspector) error {
 				filter, err := readFilter(ctx, cmd, config, cmd.Bool("dead-letters"))

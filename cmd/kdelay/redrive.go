@@ -27,6 +27,7 @@ func redriveCommand() *cli.Command {
 			&cli.BoolFlag{Name: "keep-id", Usage: "keep delay-id and delay-repeat; the record then replaces any pending one with its id"},
 			&cli.BoolFlag{Name: "ignore-expiry", Usage: "drop delay-expires, and so send expired records too"},
 		})...),
+		DisableSliceFlagSeparator: true, // a header's value may hold commas
 		Action: func(ctx context.Context, cmd *cli.Command) error {
 			return connected(ctx, cmd, func(config relay.Config) error { return sendBack(ctx, cmd, config) })
 		},

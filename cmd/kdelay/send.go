@@ -78,7 +78,11 @@ func send(ctx context.Context, cmd *cli.Command) error {
 	if err := checkSchedule(config, record.Topic, schedule); err != nil {
 		return err
 	}
-	if record.Value, err = sendValue(ctx, cmd); err != nil {
+	record.Value, err = sendValue(ctx, cmd)
+	dueAtOnce := schedule.Timing == header.Relative && schedule.AfterMs <= 0
+	if (err == nil || errors.Is(err, errNoValue)) && len(record.Value) == 0 && cmd.NArg() == 1 && !cmd.Bool("null") && schedule.ID != nil && dueAtOnce {
+		return errors.New("this would replace the pending record of that id with an empty one; to send that record now, use 'kdelay move TOPIC --id ID --now', or give '' as the value")
+	} else if err != nil {
 		return err
 	}
 	if err := produce(ctx, cmd, record, schedule.ID, kgo.AllowAutoTopicCreation()); err != nil {
@@ -128,6 +132,8 @@ func checkSchedule(config relay.Config, topic string, schedule header.Schedule) 
 	switch {
 	case schedule.Cancel:
 		return errors.New("a record with " + header.NameCancel + " is not delivered; use 'kdelay cancel'")
+	case schedule.Move:
+		return errors.New("a record with " + header.NameMove + " is not delivered; use 'kdelay move'")
 	case schedule.Copy != nil:
 		return errors.New("only the relay writes " + header.NameCopy + "; leave that header out")
 	case schedule.Timing == header.Untimed && schedule.Repeat.IsZero() && !hasDefault:
@@ -137,6 +143,8 @@ func checkSchedule(config relay.Config, topic string, schedule header.Schedule) 
 	rules.AllowTargets = []string{"*"} // which ones the relay allows is not known here
 	return cmp.Or(rules.CheckTarget(topic, cmp.Or(schedule.Target, rules.Target(topic))), rules.CheckDelayTopic(topic))
 }
+
+var errNoValue = errors.New("the record has no value; give one after the topic, pipe one in, or add --null")
 
 func sendValue(ctx context.Context, cmd *cli.Command) ([]byte, error) {
 	given := cmd.NArg() == 2
@@ -148,7 +156,7 @@ func sendValue(ctx context.Context, cmd *cli.Command) ([]byte, error) {
 	case given && cmd.Args().Get(1) != "-":
 		return []byte(cmd.Args().Get(1)), nil
 	case !given && term.IsTerminal(int(os.Stdin.Fd())):
-		return nil, errors.New("the record has no value; give one after the topic, pipe one in, or add --null")
+		return nil, errNoValue
 	}
 	var value []byte
 	done := make(chan error, 1)

@@ -32,7 +32,7 @@ func settingsOf(commands []*cli.Command) settings {
 	var names settings
 	for _, command := range commands {
 		for _, flag := range command.Flags {
-			if name := flag.Names()[0]; !slices.Contains(names, name) {
+			if name := flag.Names()[0]; !slices.Contains(names, name) && name != "all" { // only typing it may cancel everything
 				names = append(names, name)
 			}
 		}

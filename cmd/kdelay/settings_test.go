@@ -26,8 +26,21 @@ func configurationPage(t *testing.T) string {
 
 func TestTheManualNamesEveryFlag(t *testing.T) {
 	page := configurationPage(t)
-	for _, name := range settingsOf([]*cli.Command{runCommand(), devCommand(), sendCommand(), cancelCommand()}) {
+	for _, name := range settingsOf([]*cli.Command{runCommand(), devCommand(), sendCommand()}) {
 		if !strings.Contains(page, "`--"+name+"`") && !strings.Contains(page, "`--"+name+" ") {
+			t.Errorf("--%s is missing", name)
+		}
+	}
+}
+
+func TestTheManualNamesEveryFlagOfTheControls(t *testing.T) {
+	commands, err := os.ReadFile("../../docs/commands.md")
+	if err != nil {
+		t.Fatal(err)
+	}
+	pages := string(commands) + configurationPage(t)
+	for _, name := range append(settingsOf([]*cli.Command{pauseCommand(), cancelCommand(), moveCommand()}), "all") {
+		if !strings.Contains(pages, "`--"+name+"`") && !strings.Contains(pages, "`--"+name+" ") {
 			t.Errorf("--%s is missing", name)
 		}
 	}

@@ -4,7 +4,10 @@ import (
 	"cmp"
 	"context"
 	"fmt"
+	"math"
 	"slices"
+	"strconv"
+	"strings"
 	"time"
 
 	"github.com/urfave/cli/v3"
@@ -52,6 +55,52 @@ type statusRow struct {
 	Unread     int64  `json:"unread"`
 	NextDue    string `json:"next_due,omitempty"`
 	Error      string `json:"error,omitempty"`
+
+	Paused      bool   `json:"paused"`
+	PausedUntil string `json:"paused_until,omitempty"`
+	Rate        any    `json:"rate,omitempty"` // a number, or "off"
+	Filters     int64  `json:"waiting_filters"`
+	Refused     string `json:"refused,omitempty"`
+}
+
+func newStatusRow(t *inspect.TopicCounts) statusRow {
+	r := statusRow{
+		Topic: t.Name, Target: t.Target, Partitions: t.Partitions, Pending: t.Pending, Overdue: t.Overdue, Unread: t.Unread, NextDue: stamp(t.NextDue),
+		Paused: t.Paused > 0, PausedUntil: stamp(t.PausedUntil), Filters: t.Filters, Refused: t.Refusal,
+	}
+	if math.IsInf(t.Rate, 1) {
+		r.Rate = "off"
+	} else if t.Rate > 0 {
+		r.Rate = t.Rate
+	}
+	return r
+}
+
+// topicNote says what holds a topic back, or "".
+func topicNote(t *inspect.TopicCounts) string {
+	if t.Refusal != "" {
+		return "refused"
+	}
+	var notes []string
+	if t.Paused > 0 {
+		note := "paused"
+		if t.Paused < t.Partitions {
+			note += fmt.Sprintf(" in %d of %d partitions", t.Paused, t.Partitions)
+		}
+		if !t.PausedUntil.IsZero() {
+			note += fmt.Sprintf(" until %s (%s)", stamp(t.PausedUntil), fromNow(t.PausedUntil, time.Now()))
+		}
+		notes = append(notes, note)
+	}
+	if math.IsInf(t.Rate, 1) {
+		notes = append(notes, "rate off")
+	} else if t.Rate > 0 {
+		notes = append(notes, "rate "+strconv.FormatFloat(t.Rate, 'f', -1, 64)+"/s")
+	}
+	if t.Filters > 0 {
+		notes = append(notes, counted(int(t.Filters), "filter")+" waiting")
+	}
+	return strings.Join(notes, "; ")
 }
 
 func showStatus(ctx context.Context, cmd *cli.Command, config relay.Config, inspector *inspect.Inspector) error {
@@ -78,9 +127,13 @@ func showStatus(ctx context.Context, cmd *cli.Command, config relay.Config, insp
 
 	var counts table
 	var incomplete error
-	counts.add("TOPIC", "TARGET", "PARTITIONS", "PENDING", "OVERDUE", "UNREAD", "NEXT-DUE")
+	heading := []string{"TOPIC", "TARGET", "PARTITIONS", "PENDING", "OVERDUE", "UNREAD", "NEXT-DUE"}
+	if slices.ContainsFunc(topics, func(t inspect.TopicCounts) bool { return topicNote(&t) != "" }) {
+		heading = append(heading, "NOTE")
+	}
+	counts.add(heading...)
 	for _, t := range topics {
-		r := statusRow{t.Name, t.Target, t.Partitions, t.Pending, t.Overdue, t.Unread, stamp(t.NextDue), ""}
+		r := newStatusRow(&t)
 		if t.Err != nil {
 			r.Error, incomplete = t.Err.Error(), fmt.Errorf("the counts leave out %w", t.Err)
 		}
@@ -89,7 +142,7 @@ func showStatus(ctx context.Context, cmd *cli.Command, config relay.Config, insp
 		if r.NextDue != "" {
 			next = fmt.Sprintf("%s (%s)", r.NextDue, fromNow(t.NextDue, time.Now()))
 		}
-		counts.add(r.Topic, r.Target, fmt.Sprint(r.Partitions), fmt.Sprint(r.Pending), fmt.Sprint(r.Overdue), fmt.Sprint(r.Unread), next)
+		counts.add(r.Topic, r.Target, fmt.Sprint(r.Partitions), fmt.Sprint(r.Pending), fmt.Sprint(r.Overdue), fmt.Sprint(r.Unread), next, topicNote(&t))
 	}
 
 	switch {
@@ -104,6 +157,8 @@ func showStatus(ctx context.Context, cmd *cli.Command, config relay.Config, insp
 		for _, t := range topics {
 			if err := config.TopicRules().CheckDelayTopic(t.Name); err != nil {
 				remark(cmd, "\n%v.", err)
+			} else if t.Refusal != "" {
+				remark(cmd, "\n%s.", escaped(t.Refusal))
 			}
 		}
 	}

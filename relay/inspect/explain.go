@@ -22,6 +22,7 @@ type Event string
 const (
 	Written      Event = "written"
 	Copied       Event = "copied"
+	Moved        Event = "moved"
 	Pending      Event = "pending"
 	Delivered    Event = "delivered"
 	Cancelled    Event = "cancelled"
@@ -32,7 +33,9 @@ const (
 	Settled Event = "settled"
 	// IsCancel is the state of a record that only cancels another.
 	IsCancel Event = "cancel"
-	// IsControl is the state of a note that a relay has left for the others.
+	// IsMove is the state of a record that only gives another a new time.
+	IsMove Event = "move"
+	// IsControl is the state of an operator's control, or of a relay's note for the others.
 	IsControl Event = "control"
 	// Ignored is the state of a record in a topic that merely matches a route.
 	Ignored Event = "ignored"
@@ -51,7 +54,7 @@ type Step struct {
 // Explanation is the story of one record.
 type Explanation struct {
 	// ParsedRecord is of the record asked about, or if Kafka has dropped that, of
-	// its last copy. It is nil if there is neither.
+	// its last copy. It is nil if there is neither, and for a control record.
 	ParsedRecord *ParsedRecord
 	Steps        []Step
 	// Unknowns say where it could not look.
@@ -68,22 +71,14 @@ func (in *Inspector) Explain(ctx context.Context, at Location, progress *Progres
 	if err != nil {
 		return nil, err
 	}
-	t := &tracer{Inspector: in, progress: progress, seen: make(map[Location]bool)}
+	t := &tracer{Inspector: in, progress: progress, seen: make(map[Location]bool), topics: make(map[string]*cluster.DelayTopic)}
 	switch {
 	case in.reader.Rules().Matches(at.Topic) && record == nil:
 		err = t.trace(ctx, at)
 	case record == nil:
 		err = fmt.Errorf("%v is no longer in Kafka; its partition now starts at offset %d", at, log.Start)
 	case in.reader.Rules().Matches(at.Topic):
-		t.ParsedRecord = in.parse(log.TopicID, record)
-		switch {
-		case t.ParsedRecord.control:
-			t.step(IsControl, record.Timestamp, at, "a relay wrote it as a note for the others; it cancels nothing, and is never delivered")
-		case t.ParsedRecord.Cancel:
-			t.cancel(t.ParsedRecord)
-		default:
-			err = t.trace(ctx, t.ParsedRecord.Source)
-		}
+		err = t.traceInput(ctx, record)
 	default:
 		err = t.traceOutput(ctx, record, log.TopicID)
 	}
@@ -119,6 +114,36 @@ func (in *Inspector) recordAt(ctx context.Context, at Location) (record *kgo.Rec
 	return record, log, err
 }
 
+// traceInput explains a record of a delay topic.
+func (t *tracer) traceInput(ctx context.Context, record *kgo.Record) error {
+	topic, err := t.delayTopic(ctx, record.Topic)
+	if err != nil {
+		return err
+	} else if int(record.Partition) >= len(topic.Partitions) {
+		return fmt.Errorf("%s has just been created again", topic.Name)
+	}
+	r := t.parse(&topic.Partitions[record.Partition], record)
+	switch {
+	case r.command != nil:
+		t.step(IsControl, record.Timestamp, r.Location, commandLine(r.command)+" wrote it for the relays; it is never delivered")
+		return nil
+	case r.parsed.IsControl():
+		t.step(IsControl, record.Timestamp, r.Location, "a relay wrote it as a note for the others; it cancels nothing, and is never delivered")
+		return nil
+	}
+	switch t.ParsedRecord = r; {
+	case r.Move:
+		t.step(IsMove, record.Timestamp, r.Location, "it gives its time to any pending record with its id that was written before it, and is never delivered")
+	case r.Cancel && r.parsed.Copied:
+		t.step(IsCancel, record.Timestamp, r.Location, "the relay wrote it, to note in this partition that an earlier record is settled")
+	case r.Cancel:
+		t.step(IsCancel, record.Timestamp, r.Location, "it cancels any pending record with its id that was written before it, and is never delivered")
+	default:
+		return t.trace(ctx, r.Source)
+	}
+	return nil
+}
+
 // traceOutput explains a record that a relay wrote to a target or as a dead letter.
 func (t *tracer) traceOutput(ctx context.Context, record *kgo.Record, topicID [16]byte) error {
 	letter := deadletter.Parse(record, topicID)
@@ -142,24 +167,22 @@ func (t *tracer) traceOutput(ctx context.Context, record *kgo.Record, topicID [1
 	return nil
 }
 
-// Find returns where a producer last wrote a record, other than a cancel, that
+// Find returns where a producer last wrote a record, other than a cancel or a move, that
 // matches a filter on one delay topic. It reads all that Kafka holds of that.
 func (in *Inspector) Find(ctx context.Context, filter Filter, progress *Progress) (Location, error) {
-	topic := filter.Topics[0]
-	logs, err := in.reader.Logs(ctx, topic)
-	if errors.Is(err, kerr.UnknownTopicOrPartition) {
-		return Location{}, cluster.NoTopicError(topic)
-	} else if err != nil {
+	topics, err := in.reader.StableDelayTopics(ctx, filter.Topics[0])
+	if err != nil {
 		return Location{}, err
 	}
+	topic, logs := topics[0].Name, topics[0].Logs()
 	ranking, lasts := partition.NewRanking(logs[0].TopicID), make([]*ParsedRecord, len(logs)) // by partition
 	follows := func(r, other *ParsedRecord) bool {
 		return other == nil || ranking.Follows(r.contender(), other.contender())
 	}
 	err = in.reader.ReadSince(ctx, logs, time.Time{}, progress, func(record *kgo.Record) error {
 		ranking.Note(record)
-		r := in.parse(logs[0].TopicID, record)
-		if !r.Cancel && filter.matches(topic, record.Key, r.ID, r.Due) && follows(r, lasts[record.Partition]) {
+		r := in.parse(&topics[0].Partitions[record.Partition], record)
+		if !r.Cancel && !r.Move && filter.matches(topic, record, r.Source, r.ID, r.Due) && follows(r, lasts[record.Partition]) {
 			lasts[record.Partition] = r
 		}
 		return nil

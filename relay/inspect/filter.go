@@ -1,15 +1,22 @@
 package inspect
 
 import (
-	"bytes"
 	"slices"
 	"time"
+
+	"github.com/twmb/franz-go/pkg/kgo"
+
+	"example.com/kdelay/offsets"
+	"example.com/kdelay/relay/header"
+	"example.com/kdelay/relay/internal/partition"
 )
 
 // Filter picks the records that match all of its fields. The zero value picks all.
 type Filter struct {
-	Topics  []string // any of these delay topics or, for dead letters, dead-letter topics
-	Key, ID []byte   // nil matches any
+	Topics            []string        // any of these delay topics or, for dead letters, dead-letter topics
+	Key, ID, IDPrefix []byte          // nil matches any
+	Headers           []header.Header // all of these
+	Source            Location        // where its producer wrote it
 	// From and To are inclusive bounds on a pending record's due time, or on
 	// when a dead letter was written.
 	From, To time.Time
@@ -20,11 +27,36 @@ type Filter struct {
 	At      []Location // any of these dead letters, or those with these sources
 }
 
-func (f *Filter) matches(topic string, key, id []byte, at time.Time) bool {
-	return (len(f.Topics) == 0 || slices.Contains(f.Topics, topic)) &&
-		(f.Key == nil || key != nil && bytes.Equal(f.Key, key)) &&
-		(f.ID == nil || bytes.Equal(f.ID, id)) &&
-		!at.Before(f.From) && (f.To.IsZero() || !at.After(f.To))
+// Conditions returns what the filter asks of a record within one partition, in the form
+// that a cancel or a move carries.
+func (f *Filter) Conditions() (conditions []partition.Condition) {
+	add := func(given bool, condition partition.Condition) {
+		if given {
+			conditions = append(conditions, condition)
+		}
+	}
+	add(f.ID != nil, partition.Condition{Field: partition.ByID, Value: string(f.ID)})
+	add(f.Source != Location{}, partition.Condition{Field: partition.BySource, Number: f.Source.Offset})
+	add(f.Key != nil, partition.Condition{Field: partition.ByKey, Value: string(f.Key)})
+	for _, h := range f.Headers {
+		add(true, partition.Condition{Field: partition.ByHeader, Name: h.Key, Value: string(h.Value)})
+	}
+	add(f.IDPrefix != nil, partition.Condition{Field: partition.ByIDPrefix, Value: string(f.IDPrefix)})
+	add(!f.From.IsZero(), partition.Condition{Field: partition.ByDueFrom, Number: f.From.UnixMilli()})
+	add(!f.To.IsZero(), partition.Condition{Field: partition.ByDueTo, Number: f.To.UnixMilli()})
+	return conditions
+}
+
+// matches goes by the relay's own rule. A record with no time counts as due before any other.
+func (f *Filter) matches(topic string, record *kgo.Record, source Location, id []byte, at time.Time) bool {
+	var r partition.ParsedRecord
+	r.ID, r.Source, r.Due = id, source.Offset, max(at.UnixMilli(), offsets.Timeless+1)
+	command := partition.Command{Conditions: f.Conditions()}
+	return (len(f.Topics) == 0 || slices.Contains(f.Topics, topic)) && f.mayMatchIn(source.Topic, source.Partition) && command.Matches(record, &r)
+}
+
+func (f *Filter) mayMatchIn(topic string, number int32) bool {
+	return f.Source == Location{} || f.Source.Topic == topic && f.Source.Partition == number
 }
 
 // MatchesDeadLetter reports whether the filter picks a dead letter.
@@ -33,7 +65,7 @@ func (f *Filter) MatchesDeadLetter(d *DeadLetter) bool {
 	if slices.Contains(f.Topics, d.Location.Topic) {
 		topic = d.Location.Topic
 	}
-	return f.matches(topic, d.Record.Key, d.ID, d.Record.Timestamp) &&
+	return f.matches(topic, d.Record, d.Source, d.ID, d.Record.Timestamp) &&
 		(len(f.Reasons) == 0 || slices.Contains(f.Reasons, d.Reason)) &&
 		(len(f.At) == 0 || slices.Contains(f.At, d.Location) || slices.Contains(f.At, d.Source))
 }

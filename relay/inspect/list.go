@@ -1,17 +1,22 @@
 package inspect
 
 import (
+	"cmp"
 	"context"
+	"errors"
 	"slices"
+	"time"
 
 	"github.com/twmb/franz-go/pkg/kgo"
 
 	"example.com/kdelay/offsets"
 	"example.com/kdelay/relay/internal/cluster"
+	"example.com/kdelay/relay/internal/partition"
 )
 
 // List gives each the pending records that match, by topic, partition and
-// offset. It leaves out records written after it began.
+// offset. It leaves out records written after it began. Cancels and moves count
+// whether or not a relay has applied them yet.
 //
 // Any later record may cancel an earlier one, so it reads a topic twice, and
 // keeps about one bit for each record in between.
@@ -24,22 +29,35 @@ func (in *Inspector) List(ctx context.Context, filter Filter, progress *Progress
 	if err != nil {
 		return err
 	}
+	var refusals error // what is pending there is for another group to say
 	topics = slices.DeleteFunc(topics, func(topic cluster.DelayTopic) bool {
-		return !slices.ContainsFunc(topic.Partitions, func(p cluster.DelayPartition) bool { return p.SpanLength() > 0 }) || discovered.Ignores(topic.Name)
+		if refusal := topic.Refusal(); refusal != nil {
+			refusals = cmp.Or(refusals, errors.New(refusal.Sentence(topic.Name)))
+			return true
+		}
+		return !slices.ContainsFunc(partitionsFor(&topic, &filter), func(p cluster.DelayPartition) bool { return p.SpanLength() > 0 }) || discovered.Ignores(topic.Name)
 	})
 	for _, topic := range topics {
-		for _, p := range topic.Partitions {
+		for _, p := range partitionsFor(&topic, &filter) {
 			progress.Expect(2 * p.SpanLength())
 		}
 	}
 	for _, topic := range topics {
-		pending, err := in.replay(ctx, &topic, topic.Partitions, progress)
-		if err != nil {
+		if err := in.listTopic(ctx, &topic, &filter, progress, each); err != nil {
 			return err
 		}
-		for _, p := range topic.Partitions {
-			err := in.readOffsets(ctx, p, pending[p.Number], progress, func(record *kgo.Record) error {
-				if r := in.parse(p.TopicID, record); filter.matches(topic.Name, record.Key, r.ID, r.Due) {
+	}
+	return refusals
+}
+
+func (in *Inspector) listTopic(ctx context.Context, topic *cluster.DelayTopic, filter *Filter, progress *Progress, each func(*ParsedRecord) error) error {
+	partitions := partitionsFor(topic, filter)
+	return in.replay(ctx, topic, partitions, progress, func(replay *partition.Replay) error {
+		now := time.Now().UnixMilli()
+		for _, p := range partitions {
+			err := in.readOffsets(ctx, p, replay.Pending(p.Number), progress, func(record *kgo.Record) error {
+				parsed, verdict, _ := replay.Apply(record, now)
+				if r := in.describe(record, parsed); verdict != partition.Cancelled && filter.matches(topic.Name, record, r.Source, r.ID, r.Due) {
 					return each(r)
 				}
 				return nil
@@ -48,8 +66,12 @@ func (in *Inspector) List(ctx context.Context, filter Filter, progress *Progress
 				return err
 			}
 		}
-	}
-	return nil
+		return nil
+	})
+}
+
+func partitionsFor(topic *cluster.DelayTopic, filter *Filter) []cluster.DelayPartition {
+	return slices.DeleteFunc(slices.Clone(topic.Partitions), func(p cluster.DelayPartition) bool { return !filter.mayMatchIn(topic.Name, p.Number) })
 }
 
 // readOffsets calls handle with the records at some offsets of a partition's span,

@@ -4,13 +4,14 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"math"
 	"slices"
 	"time"
 
 	"github.com/twmb/franz-go/pkg/kerr"
 	"github.com/twmb/franz-go/pkg/kgo"
 
-	"example.com/kdelay/relay"
+	"example.com/kdelay/offsets"
 	"example.com/kdelay/relay/connect"
 	"example.com/kdelay/relay/header"
 	"example.com/kdelay/relay/internal/cluster"
@@ -33,22 +34,7 @@ type tracer struct {
 	Explanation
 	progress *Progress
 	seen     map[Location]bool // a forged receipt could lead in a circle
-}
-
-// history is what a delay partition holds of one record.
-type history struct {
-	source      Location
-	first, last *ParsedRecord // among it and its copies; nil if Kafka has dropped them all
-	copies      int
-	rivals      []partition.Contender // the other records with its id
-	ranking     *partition.Ranking
-}
-
-// successor is the first later record with the same id.
-type successor struct {
-	Location  Location
-	Cancel    bool
-	WrittenAt time.Time
+	topics   map[string]*cluster.DelayTopic
 }
 
 func (t *tracer) step(event Event, at time.Time, where Location, detail string) {
@@ -64,21 +50,26 @@ func (t *tracer) noteUnknown(ctx context.Context, what string, err error) error 
 	return ctx.Err()
 }
 
-func (t *tracer) cancel(r *ParsedRecord) {
-	detail := "it cancels any pending record with its id that was written before it, and is never delivered"
-	if r.copied {
-		detail = "the relay wrote it, to note in this partition that an earlier record is settled"
+// delayTopic returns a topic that the group may serve, as it was when first asked for.
+func (t *tracer) delayTopic(ctx context.Context, name string) (*cluster.DelayTopic, error) {
+	if t.topics[name] == nil {
+		topics, err := t.reader.StableDelayTopics(ctx, name)
+		if err != nil {
+			return nil, err
+		} else if refusal := topics[0].Refusal(); refusal != nil {
+			return nil, errors.New(refusal.Sentence(name))
+		}
+		t.topics[name] = &topics[0]
 	}
-	t.step(IsCancel, r.Record.Timestamp, r.Location, detail)
+	return t.topics[name], nil
 }
 
 // trace adds the steps of the record that a producer wrote at source.
 func (t *tracer) trace(ctx context.Context, source Location) error {
-	topics, err := t.reader.StableDelayTopics(ctx, source.Topic)
+	topic, err := t.delayTopic(ctx, source.Topic)
 	if err != nil {
 		return err
 	}
-	topic := &topics[0]
 	if t.seen[source] || int(source.Partition) >= len(topic.Partitions) {
 		return fmt.Errorf("the trail leads to %v, which cannot be right", source)
 	}
@@ -91,7 +82,7 @@ func (t *tracer) trace(ctx context.Context, source Location) error {
 		return nil
 	}
 
-	p := topic.Partitions[source.Partition]
+	p := &topic.Partitions[source.Partition]
 	l, err := t.historyOf(ctx, p, source)
 	if err != nil {
 		return err
@@ -103,25 +94,21 @@ func (t *tracer) trace(ctx context.Context, source Location) error {
 	if t.ParsedRecord == nil {
 		t.ParsedRecord = l.last
 	}
+	if len(l.moves) > 0 && t.ParsedRecord.Source == source {
+		t.ParsedRecord.Due = l.last.Due
+	}
 	t.step(Written, l.first.Sent, source, "")
-	if l.copies > 0 {
+	for _, r := range l.moves {
+		t.Steps = append(t.Steps, l.stepBy(Moved, r.parsed.Moved, r.Due))
+	}
+	if l.copies > 0 && !slices.Contains(l.moves, l.last) {
 		detail := fmt.Sprintf("copy %d of those that Kafka holds; the relay writes one to give a record a time, to retry or repeat it, or to keep it from retention", l.copies)
 		t.step(Copied, l.last.Record.Timestamp, l.last.Location, detail)
 	}
 
 	if l.last.Location.Offset >= p.Checkpoint.Low {
-		t.progress.Expect(p.SpanLength())
-		pending, err := t.replay(ctx, topic, []cluster.DelayPartition{p}, t.progress)
-		if err != nil {
+		if ended, err := t.tracePending(ctx, topic, p, l); ended || err != nil {
 			return err
-		}
-		if pending[p.Number].Has(l.last.Location.Offset) {
-			why := t.whyPending(ctx, l.last)
-			if err := t.reader.Rules().CheckDelayTopic(topic.Name); err != nil {
-				why = "no relay serves its topic: " + err.Error()
-			}
-			t.step(Pending, l.last.Due, l.last.Location, why)
-			return nil
 		}
 	}
 	if err := t.findSuccessorElsewhere(ctx, topic, l); err != nil {
@@ -130,68 +117,42 @@ func (t *tracer) trace(ctx context.Context, source Location) error {
 	return t.traceSettled(ctx, topic, l)
 }
 
-func (t *tracer) historyOf(ctx context.Context, p cluster.DelayPartition, source Location) (*history, error) {
-	l := &history{source: source, ranking: partition.NewRanking(p.TopicID)}
-	_, to := p.Span()
-	t.progress.Expect(to - max(p.Start, source.Offset))
-	return l, t.reader.ReadEach(ctx, p.PartitionLog, source.Offset, to, t.progress, func(record *kgo.Record) error {
-		switch r := t.parse(p.TopicID, record); {
-		case r.Source == source && !r.Cancel:
-			if l.last = r; l.first == nil {
-				l.first = r
-			}
-			if r.copied {
-				l.copies++
-			}
-		case l.first != nil:
-			l.consider(r)
+// tracePending ends the story if the record is pending, or would be but for a filter.
+func (t *tracer) tracePending(ctx context.Context, topic *cluster.DelayTopic, p *cluster.DelayPartition, l *history) (ended bool, err error) {
+	t.progress.Expect(p.SpanLength())
+	err = t.replay(ctx, topic, []cluster.DelayPartition{*p}, t.progress, func(replay *partition.Replay) error {
+		if ended = replay.Pending(p.Number).Has(l.last.Location.Offset); !ended {
+			return nil
 		}
+		parsed, verdict, by := replay.Apply(l.last.Record, time.Now().UnixMilli())
+		r := t.describe(l.last.Record, parsed)
+		switch verdict {
+		case partition.Cancelled:
+			t.Steps = append(t.Steps, l.stepBy(Cancelled, by, r.Due))
+			return nil
+		case partition.Moved:
+			if t.Steps = append(t.Steps, l.stepBy(Moved, by, r.Due)); t.ParsedRecord.Source == l.source {
+				t.ParsedRecord.Due = r.Due
+			}
+		default:
+		}
+		why := t.whyPending(ctx, r, replay.Controls(p.Number))
+		if err := t.reader.Rules().CheckDelayTopic(topic.Name); err != nil {
+			why = "no relay serves its topic: " + err.Error()
+		}
+		t.step(Pending, r.Due, r.Location, why)
 		return nil
 	})
-}
-
-// consider keeps what r may say about which record superseded this one.
-func (l *history) consider(r *ParsedRecord) {
-	if r.control {
-		l.ranking.Note(r.Record)
-	} else if r.ID != nil && slices.Equal(r.ID, l.first.ID) && !r.copied {
-		l.rivals = append(l.rivals, r.contender())
-	}
-}
-
-// successor returns nil if no record that was considered supersedes this one.
-func (l *history) successor() *successor {
-	var first *partition.Contender
-	for _, c := range l.rivals {
-		if l.ranking.Follows(c, l.first.contender()) && (first == nil || l.ranking.Follows(*first, c)) {
-			first = &c
-		}
-	}
-	if first == nil {
-		return nil
-	}
-	return &successor{Location{Topic: l.source.Topic, Partition: first.Partition, Offset: first.Origin}, first.Cancel, l.writtenAt(*first)}
-}
-
-func (l *history) writtenAt(c partition.Contender) time.Time {
-	return time.UnixMilli(l.ranking.WrittenAt(c))
-}
-
-func (t *tracer) findSuccessorElsewhere(ctx context.Context, topic *cluster.DelayTopic, l *history) error {
-	if l.first.ID == nil || t.reader.Config.Timestamps == relay.ProducerTimestamps {
-		return nil
-	}
-	others := slices.DeleteFunc(topic.Logs(), func(log cluster.PartitionLog) bool { return log.Number == l.source.Partition })
-	return t.reader.ReadArrivedSince(ctx, others, l.writtenAt(l.first.contender()), t.progress, func(record *kgo.Record) error {
-		l.consider(t.parse(others[0].TopicID, record))
-		return nil
-	})
+	return ended, err
 }
 
 // whyPending says what a pending record waits for.
-func (t *tracer) whyPending(ctx context.Context, r *ParsedRecord) string {
+func (t *tracer) whyPending(ctx context.Context, r *ParsedRecord, controls offsets.Controls) string {
 	if r.BadHeader != "" {
 		return "a relay will dead-letter it as bad-header"
+	}
+	if pause := describePause(controls, r.Due); pause != "" {
+		return pause
 	}
 	if !r.Due.IsZero() && time.Now().Before(r.Due) {
 		return "it waits for its due time"
@@ -207,6 +168,9 @@ func (t *tracer) whyPending(ctx context.Context, r *ParsedRecord) string {
 	}
 	if !r.RetryAt.IsZero() {
 		return fmt.Sprintf("its target refused it; the next try is at %s, and the relay's log has the cause", header.AppendTime(nil, r.RetryAt.UnixMilli()))
+	}
+	if controls.Rate > 0 && !math.IsInf(controls.Rate, 1) && !r.parsed.Urgent() {
+		return fmt.Sprintf("it is due, and 'kdelay rate' limits its topic to %v a second", controls.Rate)
 	}
 	return "it is due; if it stays, see the relay's page for a rate limit, a backlog or a problem"
 }
@@ -248,7 +212,7 @@ func (t *tracer) traceSettled(ctx context.Context, topic *cluster.DelayTopic, l 
 	case next != nil && len(t.Unknowns) == unknowns:
 		t.superseded(next)
 	case next != nil:
-		t.step(Settled, time.Time{}, Location{}, fmt.Sprintf("%v has its id but came after its due time, and so took effect only if the relay was late", next.Location))
+		t.step(Settled, time.Time{}, Location{}, fmt.Sprintf("%v supersedes it but came after its due time, and so took effect only if the relay was late", next.Location))
 	case l.last == nil:
 		t.step(Settled, time.Time{}, Location{}, "it is not pending, and no trace of it was found")
 	default:
@@ -259,9 +223,9 @@ func (t *tracer) traceSettled(ctx context.Context, topic *cluster.DelayTopic, l 
 
 func (t *tracer) superseded(by *successor) {
 	if by.Cancel {
-		t.step(Cancelled, by.WrittenAt, by.Location, "")
+		t.step(Cancelled, by.WrittenAt, by.Location, by.Detail)
 	} else {
-		t.step(Replaced, by.WrittenAt, by.Location, "that record has the same id")
+		t.step(Replaced, by.WrittenAt, by.Location, by.Detail)
 	}
 }
 

@@ -25,6 +25,8 @@ func revive(d *inspect.DeadLetter, options Options) (*kgo.Record, error) {
 		return nil, fmt.Errorf("it would be dead-lettered again, so send a corrected record instead: %w", err)
 	case schedule.Cancel:
 		return nil, errors.New("it is a cancel, which could hit a later record; use kdelay cancel")
+	case schedule.Move:
+		return nil, errors.New("it is a move, which could hit a later record; use kdelay move")
 	case partition.Reason(d.Reason) == partition.Expired && !options.IgnoreExpiry:
 		return nil, errors.New("it expired; add --ignore-expiry to deliver it all the same")
 	}

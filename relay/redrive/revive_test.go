@@ -40,6 +40,7 @@ func TestRevive(t *testing.T) {
 		{name: "unless asked", reason: "expired", headers: past + "|delay-expires=1m", options: ignoreExpiry, want: past},
 		{name: "leaves a bad header", reason: "bad-header", headers: "deliver-after=30", refusal: "dead-lettered again"},
 		{name: "makes no cancel out of a contradiction", reason: "bad-header", headers: "delay-id=x|delay-cancel=y", refusal: "dead-lettered again"},
+		{name: "sends no move", reason: "bad-header", headers: "delay-move=y|deliver-after=1h|kdelay-copy=z", refusal: "kdelay move"},
 		{name: "sends no cancel", reason: "bad-header", headers: "delay-cancel=y|kdelay-copy=z", refusal: "kdelay cancel"},
 	} {
 		t.Run(test.name, func(t *testing.T) {
