@@ -40,7 +40,7 @@ func (t *trial) startBaseline(kind string, r *route) (process *child.Process, lo
 	if err != nil {
 		return nil, "", err
 	}
-	cmd := exec.Command(self, t.brokers, r.delay, r.target)
+	cmd := exec.Command(self, t.moverBrokers(), r.delay, r.target)
 	cmd.Env = append(os.Environ(), baselineVariable+"="+kind)
 	logPath = filepath.Join(dir, kind+".log")
 	process, err = t.startChild(cmd, logPath)

@@ -1,6 +1,7 @@
 package main
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -11,6 +12,7 @@ import (
 	"time"
 
 	"example.com/kdelay/e2e/harness"
+	"example.com/kdelay/e2e/kafka"
 )
 
 // catalogue lists the measurements in the order that they run.
@@ -18,8 +20,16 @@ var catalogue = []entry{
 	{"floor", "", "lateness of two writers in turn, with no wheel"},
 	{"lateness", "floor redis-lateness", "lateness of the relay under a steady flow"},
 	{"redis-lateness", "", "lateness of a Redis sorted set"},
+	{"floor-10ms", "", "the floor, a round trip of 10 ms from the broker"},
+	{"lateness-10ms", "floor-10ms", "lateness of the relay at that distance"},
+	{"lateness-10ms-ids", "floor-10ms", "the same with a delay-id on each record"},
+	{"floor-50ms", "", "the floor, a round trip of 50 ms from the broker"},
+	{"lateness-50ms-ids", "floor-50ms", "lateness of the relay at that distance, with ids"},
 	{"redis-drain", "", "a peak leaving a Redis sorted set"},
 	{"drain", "redis-drain", "a peak leaving the relay, and another topic meanwhile"},
+	{"drain-ids", "redis-drain", "the same with a delay-id on each record"},
+	{"drain-10ms", "drain", "the drain, a round trip of 10 ms from the broker"},
+	{"drain-50ms", "drain", "the drain, a round trip of 50 ms from the broker"},
 	{"copy", "", "a plain transactional copy of a backlog"},
 	{"index", "copy", "reading and indexing that backlog"},
 	{"restart", "", "kill -9 and a start with it pending"},
@@ -37,6 +47,11 @@ var catalogue = []entry{
 	{"failover-ids", "", "the same with a delay-id on each record"},
 }
 
+// groups are names for several measurements.
+var groups = map[string]string{
+	"network": "lateness-10ms lateness-10ms-ids lateness-50ms-ids drain-10ms drain-50ms",
+}
+
 func isFailover(name string) bool { return strings.HasPrefix(name, "failover") }
 
 type entry struct {
@@ -49,7 +64,10 @@ type entry struct {
 // Unless they are to run alone, it adds those that they are compared with.
 func choose(list string, alone bool) (map[string]bool, error) {
 	chosen := map[string]bool{}
-	names := strings.FieldsFunc(list, func(r rune) bool { return r == ',' || r == ' ' })
+	var names []string
+	for name := range strings.FieldsFuncSeq(list, func(r rune) bool { return r == ',' || r == ' ' }) {
+		names = append(names, strings.Fields(cmp.Or(groups[name], name))...)
+	}
 	for _, name := range names {
 		at := slices.IndexFunc(catalogue, func(e entry) bool { return e.name == name })
 		if at < 0 {
@@ -73,6 +91,7 @@ type bench struct {
 	binary     string
 	profileDir string // empty for no profiles
 	dir        string
+	cluster    *kafka.Cluster
 	brokers    string
 	kafka      *harness.Kafka
 	report     *report
@@ -114,7 +133,16 @@ type measurement struct {
 func (b *bench) measureOneRelay(ctx context.Context) {
 	b.warmUp(ctx)
 	b.inTurn(ctx, measurement{"floor", floorLateness}, measurement{"lateness", relayLateness}, measurement{"redis-lateness", redisLateness})
-	b.inTurn(ctx, measurement{"redis-drain", redisDrain}, measurement{"drain", relayDrain})
+	b.inTurn(ctx,
+		setup{roundTrip: near}.of("floor-10ms", floorLateness),
+		setup{roundTrip: near}.of("lateness-10ms", relayLateness),
+		setup{roundTrip: near, withIDs: true}.of("lateness-10ms-ids", relayLateness),
+		setup{roundTrip: far}.of("floor-50ms", floorLateness),
+		setup{roundTrip: far, withIDs: true}.of("lateness-50ms-ids", relayLateness))
+	b.inTurn(ctx, measurement{"redis-drain", redisDrain}, measurement{"drain", relayDrain},
+		setup{withIDs: true}.of("drain-ids", relayDrain),
+		setup{roundTrip: near}.of("drain-10ms", relayDrain),
+		setup{roundTrip: far}.of("drain-50ms", relayDrain))
 
 	plain := shape{count: b.sizes.Backlog, valueBytes: valueBytes, partitions: partitions}
 	b.withBacklog(ctx, plain, []string{"copy", "index", "restart", "idle", "cascade-floor", "cascade"}, func(ctx context.Context, k *backlog) {

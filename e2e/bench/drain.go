@@ -70,9 +70,14 @@ func (t *trial) drain(ctx context.Context, peak, other queue, startMeter func() 
 		slowestPerSecond = 100_000
 		meterLead        = 200 * time.Millisecond
 	)
-	due := time.Now().Add(timeToLoad(t.sizes.Peak, valueBytes)).Truncate(time.Millisecond)
+	lead := timeToLoad(t.sizes.Peak, valueBytes) + 20*t.setup.roundTrip
+	if t.setup.withIDs {
+		lead += lead / 2
+	}
+	due := time.Now().Add(lead).Truncate(time.Millisecond)
 	otherSpan := time.Duration(t.sizes.Peak) * time.Second / slowestPerSecond
 	crowd, bystanders := scattered(t.sizes.Peak, due, 0), spaced(int(otherSpan/otherGap)+1, due, otherGap)
+	crowd.withIDs = t.setup.withIDs
 
 	gotCrowd, err := peak.expect(crowd)
 	if err != nil {

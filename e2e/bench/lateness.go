@@ -73,11 +73,18 @@ func redisLateness(ctx context.Context, t *trial) error {
 
 // lateness sends a trickle through a queue, and notes how late it arrives.
 func (t *trial) lateness(ctx context.Context, q queue, m *meter) error {
-	return t.latenessOf(ctx, q, m, t.sizes.Trickle.from(time.Now()), time.Time{})
+	if t.setup.roundTrip == 0 {
+		return t.latenessOf(ctx, q, m, t.sizes.Trickle.from(time.Now()), time.Time{})
+	}
+	// The first transactions open connections, at several round trips each. In
+	// so short a sample that would decide the 99th percentile.
+	now := time.Now()
+	return t.latenessOf(ctx, q, m, t.sizes.Distant.from(now), now.Add(t.sizes.Distant.MaxDelay))
 }
 
 // latenessOf counts only the records that are due from a time on.
 func (t *trial) latenessOf(ctx context.Context, q queue, m *meter, flow *load, from time.Time) error {
+	flow.withIDs = t.setup.withIDs
 	got, err := q.expect(flow)
 	if err != nil {
 		return err

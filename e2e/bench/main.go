@@ -55,7 +55,7 @@ func main() {
 
 	var o options
 	flag.BoolVar(&o.quick, "quick", false, "use smaller sizes and fewer runs, to finish within five minutes; the failovers then run only if -only names them")
-	flag.StringVar(&o.only, "only", "", "run these `MEASUREMENTS`, joined by commas, and those they are compared with")
+	flag.StringVar(&o.only, "only", "", "run these `MEASUREMENTS` or groups, joined by commas, and those they are compared with")
 	flag.BoolVar(&o.alone, "alone", false, "with -only, leave out those they are compared with")
 	flag.IntVar(&o.repeat, "repeat", 0, "`RUNS` of every measurement (default: 3, or 2 with -quick; the slowest run once)")
 	flag.IntVar(&o.backlog, "backlog", 0, "`RECORDS` in a backlog (default: 10000000, or 1000000 with -quick)")
@@ -70,6 +70,10 @@ func main() {
 		log.Print("\nMeasurements:")
 		for _, e := range catalogue {
 			log.Printf("  %-20s%s", e.name, e.about)
+		}
+		log.Print("\nGroups:")
+		for _, name := range slices.Sorted(maps.Keys(groups)) {
+			log.Printf("  %-20s%s", name, groups[name])
 		}
 	}
 	flag.Parse()
@@ -138,7 +142,7 @@ func (b *bench) onBroker(ctx context.Context, failover bool, measure func(contex
 		return nil
 	}
 	b.say("starting Kafka %s", b.report.Kafka)
-	cluster, err := kafka.Start(ctx, kafka.Options{Version: b.report.Kafka, Stock: failover, Settings: map[string]string{
+	cluster, err := kafka.Start(ctx, kafka.Options{Version: b.report.Kafka, Stock: failover, RoundTrips: []time.Duration{near, far}, Settings: map[string]string{
 		"log.retention.check.interval.ms": "300000", // Kafka's own default
 		"log.segment.delete.delay.ms":     "0",      // a deleted topic frees its disk before the next run
 	}})
@@ -146,6 +150,7 @@ func (b *bench) onBroker(ctx context.Context, failover bool, measure func(contex
 		return err
 	}
 	defer func() { err = errors.Join(err, cluster.Close()) }()
+	b.cluster = cluster
 	if err := b.connect(cluster.Addrs()); err != nil {
 		return err
 	}

@@ -22,6 +22,7 @@ var (
 	p99Lateness        = quantity{"p99 lateness", "ms"}
 	worstLateness      = quantity{"worst lateness", "ms"}
 	otherWorst         = quantity{"other topic's worst", "ms"}
+	roundTripTime      = quantity{"round trip", "ms"}
 	throughput         = quantity{"rate", "/s"}
 	firstTenthRate     = quantity{"rate of the first tenth", "/s"}
 	laterRate          = quantity{"rate after it", "/s"}

@@ -57,29 +57,35 @@ func TestGrouped(t *testing.T) {
 // atTheBars has the relay's figures exactly at each limit, and a step that
 // takes each past it.
 var atTheBars = map[source]struct{ value, past float64 }{
-	{"lateness", p99Lateness}:    {12, 0.01},
-	{"cascade", p99Lateness}:     {12, 0.01},
-	{"drain", throughput}:        {300_000, -1},
-	{"drain", otherWorst}:        {300, 1},
-	{"index", throughput}:        {350_000, -1},
-	{"index-ids", throughput}:    {100_000, -1},
-	{"index-wide", throughput}:   {175_000, -1},
-	{"index", peakMemory}:        {256, 1},
-	{"cascade", peakMemory}:      {256, 1},
-	{"index-ids", peakMemory}:    {512, 1},
-	{"tiny", peakMemory}:         {320, 1},
-	{"tiny", laterRate}:          {800_000, -1},
-	{"large", arrivals}:          {2000, -1},
-	{"large", peakMemory}:        {512, 1},
-	{"index", peakDisk}:          {3256, 1},
-	{"cascade", peakDisk}:        {3256, 1},
-	{"index-ids", peakDisk}:      {3256, 1},
-	{"tiny", peakDisk}:           {3256, 1},
-	{"large", peakDisk}:          {3256, 1},
-	{"emptied", diskAfter}:       {200, 1},
-	{"restart", startToArrival}:  {3, 0.01},
-	{"idle", idleCPU}:            {0.75, 0.25},
-	{"idle", transactionEntries}: {0, 1},
+	{"lateness", p99Lateness}:          {12, 0.01},
+	{"cascade", p99Lateness}:           {12, 0.01},
+	{"drain", throughput}:              {400_000, -1},
+	{"drain-ids", throughput}:          {360_000, -1},
+	{"drain-10ms", throughput}:         {340_000, -1},
+	{"drain-50ms", throughput}:         {200_000, -1},
+	{"lateness-10ms", p99Lateness}:     {70, 0.01},
+	{"lateness-10ms-ids", p99Lateness}: {70, 0.01},
+	{"lateness-50ms-ids", p99Lateness}: {700, 0.01},
+	{"drain", otherWorst}:              {300, 1},
+	{"index", throughput}:              {350_000, -1},
+	{"index-ids", throughput}:          {250_000, -1},
+	{"index-wide", throughput}:         {175_000, -1},
+	{"index", peakMemory}:              {256, 1},
+	{"cascade", peakMemory}:            {256, 1},
+	{"index-ids", peakMemory}:          {512, 1},
+	{"tiny", peakMemory}:               {320, 1},
+	{"tiny", laterRate}:                {800_000, -1},
+	{"large", arrivals}:                {2000, -1},
+	{"large", peakMemory}:              {512, 1},
+	{"index", peakDisk}:                {3256, 1},
+	{"cascade", peakDisk}:              {3256, 1},
+	{"index-ids", peakDisk}:            {3256, 1},
+	{"tiny", peakDisk}:                 {3256, 1},
+	{"large", peakDisk}:                {3256, 1},
+	{"emptied", diskAfter}:             {200, 1},
+	{"restart", startToArrival}:        {3, 0.01},
+	{"idle", idleCPU}:                  {0.75, 0.25},
+	{"idle", transactionEntries}:       {0, 1},
 
 	{"failover-small", operations[0].worst()}:     {1500, 1},
 	{"failover-small", operations[1].worst()}:     {1500, 1},
@@ -100,6 +106,8 @@ func exampleReport(past source) *report {
 	r := &report{Sizes: fullSizes, Machine: "2 cores of <a> & b"}
 	r.add("floor", []reading{{p99Lateness, 8}})
 	r.add("cascade-floor", []reading{{p99Lateness, 8}})
+	r.add("floor-10ms", []reading{{p99Lateness, 70}})
+	r.add("floor-50ms", []reading{{p99Lateness, 700}})
 	r.add("redis-drain", []reading{{throughput, 400_000}})
 	r.add("copy", []reading{{throughput, 500_000}})
 	r.add("tiny", []reading{{firstTenthRate, 1_000_000}})
@@ -146,7 +154,7 @@ func TestSpeedIsJudgedByTheMedianAndMemoryByTheWorstRun(t *testing.T) {
 func TestNoBarIsMetOnAFailure(t *testing.T) {
 	r := exampleReport(source{})
 	r.Failures = []failure{{"restart", "early records: 1"}, {"redis-drain", "doubled records: 1"}}
-	want := map[string]verdict{"start to arrival after kill -9, 10,000,000 pending": failedRun, "drain of 500,000": noBaseline}
+	want := map[string]verdict{"start to arrival after kill -9, 10,000,000 pending": failedRun, "drain of 500,000": noBaseline, "drain with ids": noBaseline}
 	if got := unmet(r); !maps.Equal(got, want) {
 		t.Errorf("the verdicts are %v, want %v", got, want)
 	}
@@ -161,7 +169,7 @@ func TestTableLabelsTheQuickForm(t *testing.T) {
 	r.Bars = r.judge()
 	var table strings.Builder
 	expectError(t, r.print(&table), "")
-	for _, want := range []string{"QUICK:", "redis-drain rate 200,000/s 100,000 to 400,000 3", "drain of 200,000 149,000/s at least 0.75 × Redis 150,000/s MISSED"} {
+	for _, want := range []string{"QUICK:", "redis-drain rate 200,000/s 100,000 to 400,000 3", "drain of 200,000 149,000/s at least 1 × Redis 200,000/s MISSED"} {
 		if !strings.Contains(strings.Join(strings.Fields(table.String()), " "), want) {
 			t.Errorf("the table lacks %q:\n%s", want, &table)
 		}
@@ -190,7 +198,7 @@ func TestChartIsDrawnToScaleFromTheJSON(t *testing.T) {
 	for _, rect := range parsed.Rects {
 		widths = append(widths, rect.Width)
 	}
-	if want := strings.Fields("100% 400.0 266.7 400.0 266.7 300.0 400.0 280.0 140.0 80.0 400.0"); !slices.Equal(widths, want) {
+	if want := strings.Fields("100% 400.0 266.7 400.0 266.7 400.0 400.0 280.0 140.0 200.0 400.0"); !slices.Equal(widths, want) {
 		t.Errorf("the widths are %v, want %v", widths, want)
 	}
 	_, err = draw(&report{})

@@ -11,6 +11,8 @@ type sizes struct {
 
 	WarmUp  time.Duration `json:"warm_up_ns"` // of each kind of trickle
 	Trickle trickle       `json:"trickle"`
+	// Distant is the trickle over a round trip, where lateness varies less.
+	Distant trickle       `json:"distant"`
 	Idle    time.Duration `json:"idle_ns"`
 
 	// Counts of records.
@@ -26,6 +28,7 @@ var fullSizes = sizes{
 	Form: "full", Runs: 3, Once: []string{"tiny", "failover-small", "failover-small-ids", "failover", "failover-ids"},
 	WarmUp:  20 * time.Second,
 	Trickle: trickle{PerSecond: 2000, Lasts: 15 * time.Second, MinDelay: time.Second, MaxDelay: 10 * time.Second},
+	Distant: trickle{PerSecond: 2000, Lasts: 7 * time.Second, MinDelay: time.Second, MaxDelay: 3 * time.Second},
 	Idle:    10 * time.Second,
 	Peak:    500_000, Backlog: 10_000_000, Slot: 1_000_000, Tiny: 100_000_000, Large: 2000, Emptied: 2_000_000,
 }
@@ -35,6 +38,7 @@ var quickSizes = sizes{
 	Once:    []string{"idle", "cascade-floor", "cascade", "tiny", "large", "emptied", "failover-small", "failover-small-ids", "failover", "failover-ids"},
 	WarmUp:  8 * time.Second,
 	Trickle: trickle{PerSecond: 2000, Lasts: 3 * time.Second, MinDelay: time.Second, MaxDelay: 2 * time.Second},
+	Distant: trickle{PerSecond: 2000, Lasts: 3 * time.Second, MinDelay: time.Second, MaxDelay: 2 * time.Second},
 	Idle:    5 * time.Second,
 	Peak:    200_000, Backlog: 1_000_000, Slot: 100_000, Tiny: 8_000_000, Large: 200, Emptied: 1_000_000,
 }

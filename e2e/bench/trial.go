@@ -19,6 +19,7 @@ import (
 type trial struct {
 	*bench
 	label   string // names its profiles
+	setup   setup
 	figures []reading
 	// fail ends the trial from another goroutine.
 	fail     context.CancelCauseFunc
@@ -108,7 +109,7 @@ func (t *trial) newRelay(group string) (*harness.Relay, error) {
 	if err != nil {
 		return nil, err
 	}
-	args := []string{"--brokers", t.brokers, "--group", group}
+	args := append([]string{"--brokers", t.moverBrokers(), "--group", group}, t.setup.flags...)
 	if t.profileDir != "" {
 		args = append(args, "--pprof")
 	}

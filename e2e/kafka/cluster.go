@@ -47,6 +47,8 @@ type Options struct {
 	Stock bool
 	// Secure adds the listeners of [Security], and enforces ACLs on them.
 	Secure bool
+	// RoundTrips each add a listener that is so far away; see [Cluster.DistantAddrs].
+	RoundTrips []time.Duration
 	// Port is the first broker's plaintext port. By default it is a free one.
 	Port int
 }
@@ -67,6 +69,7 @@ type broker struct {
 	id                                     int
 	dir                                    string
 	plaintext, controller, sasl, mutualTLS string
+	distant                                []distantListener
 	process                                *child.Process
 }
 
@@ -98,7 +101,8 @@ func Start(ctx context.Context, options Options) (*Cluster, error) {
 }
 
 func (c *Cluster) start(ctx context.Context) error {
-	const listeners = 4
+	const usual = 4
+	listeners := usual + 2*len(c.options.RoundTrips)
 	addrs, err := child.FreeAddrs(listeners * c.options.Brokers)
 	if err != nil {
 		return err
@@ -112,6 +116,9 @@ func (c *Cluster) start(ctx context.Context) error {
 			id: id, dir: filepath.Join(c.dir, "broker-"+strconv.Itoa(id)),
 			plaintext: own[0], controller: own[1], sasl: own[2], mutualTLS: own[3],
 		})
+		if err := c.brokers[id].openLines(c.options.RoundTrips, own[usual:]); err != nil {
+			return err
+		}
 	}
 	if c.options.Secure {
 		if c.Security, err = newSecurity(c.dir, c.brokers); err != nil {
@@ -242,8 +249,12 @@ func (b *broker) serves(ctx context.Context) bool {
 
 // Close kills the brokers and deletes their data.
 func (c *Cluster) Close() error {
-	for id := range c.brokers {
+	var err error
+	for id, b := range c.brokers {
 		c.Kill(id)
+		for _, d := range b.distant {
+			err = errors.Join(err, d.line.Close())
+		}
 	}
-	return os.RemoveAll(c.dir)
+	return errors.Join(err, os.RemoveAll(c.dir))
 }

@@ -49,6 +49,9 @@ func (c *Cluster) settings(b *broker) []byte {
 	if c.Security != nil {
 		c.Security.addSettings(settings, b)
 	}
+	if len(b.distant) > 0 {
+		b.addDistantSettings(settings)
+	}
 	maps.Copy(settings, c.options.Settings)
 
 	var text []byte
