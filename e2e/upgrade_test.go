@@ -28,6 +28,7 @@ func TestARollingUpgradeFromTheFirstReleaseLosesDoublesAndRevivesNothing(t *test
 		timeouts = w.route("timeouts", partitions, stampedByBroker) // ids that exist as copies
 		faulty   = w.route("faulty", partitions, stampedByBroker)   // dead letters
 	)
+	rules := w.newRuleBook()
 	flags := []string{"--default-delay", backlog.delay + "=1s", "--default-delay", timeouts.delay + "=30d"}
 	relays := make([]*harness.Relay, 2)
 	for i := range relays {
@@ -74,7 +75,12 @@ func TestARollingUpgradeFromTheFirstReleaseLosesDoublesAndRevivesNothing(t *test
 			bad = append(bad, fmt.Sprint("bad ", stage, "/", partition))
 			w.produce(inPartition(partition, record(faulty.delay, bad[len(bad)-1], "deliver-after=soon")))
 		}
-		deadLetters.atLeast(len(bad))
+		if stage == len(relays) {
+			rules.awaitNewRules()
+			rules.writeCron(1)
+		}
+		rules.write(fmt.Sprint("stage ", stage), stage < len(relays))
+		deadLetters.atLeast(len(bad) + len(rules.refused))
 		w.awaitTotal(relays, (3-stage)*each, "kdelay_pending_records", "topic="+timeouts.delay)
 		for i := range int32(each) {
 			steps := []harness.Step{
@@ -88,6 +94,7 @@ func TestARollingUpgradeFromTheFirstReleaseLosesDoublesAndRevivesNothing(t *test
 		}
 	}
 
+	rules.writeCron(0)
 	work(0)
 	for i, relay := range relays {
 		w.stop(relay)
@@ -115,6 +122,8 @@ func TestARollingUpgradeFromTheFirstReleaseLosesDoublesAndRevivesNothing(t *test
 	cancelTimeouts(3)
 	w.expectOnly(timeouts)
 	w.flush(w.ledger(faulty), faulty)
+	rules.finish()
+	bad = slices.Sorted(slices.Values(append(bad, rules.refused...)))
 	if got := valuesOf(deadLetters.exactly(len(bad))); !slices.Equal(slices.Sorted(slices.Values(got)), bad) {
 		t.Errorf("the dead letters are %q, want %q", got, bad)
 	}
