@@ -227,7 +227,7 @@ func (w *world) judgeResent(f *flight, o *order, due int64) {
 	explained := due == w.dueFrom(o, o.sent()) || !o.stamped() && due >= w.dueFrom(o, f.clock)
 	for _, other := range w.byID[o.id] {
 		if other.serial < o.serial && !other.bad && other.txn.counts() && other.record.Partition == o.record.Partition {
-			last, explained = other, explained || other.everyMs == o.everyMs && (other.due == due || w.excused())
+			last, explained = other, explained || other.everyMs == o.everyMs && (other.due == due || other.resent && w.dueFrom(other, other.sent()) == due || w.excused())
 		}
 	}
 	elsewhere := slices.ContainsFunc(w.byID[o.id], func(other *order) bool { return other.record.Partition != o.record.Partition })

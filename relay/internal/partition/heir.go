@@ -43,6 +43,9 @@ func (p *Partition) inherit(r *ParsedRecord, last holder, now int64) (sent int64
 			next.SeriesFrom = last.origin
 		} else if p.hasPending(last.offset) {
 			next.Due = max(last.due, earlier.Due)
+			if next.Due == 0 && last.resent && (last.stamped || p.topic.ProducerTimestamps) { // no relay has given it its time yet
+				next.Due, _ = r.Repeat.Next(last.sent, last.sent)
+			}
 		}
 	}
 	if t := p.topic; !r.Stamped && !t.ProducerTimestamps && t.Partitions() > 1 {
