@@ -49,6 +49,22 @@ func TestARepeatThatIsSentAgainAndAgainKeepsItsPace(t *testing.T) {
 	}
 }
 
+func TestARepeatThatIsSentAgainBeforeAnyRelayHasReadItKeepsItsFirstTime(t *testing.T) {
+	w := newWorld(t)
+	jobs := w.route("jobs", 1, stampedByBroker)
+	for _, value := range []string{"old", "new", "newest"} {
+		w.produceInTurn(record(jobs.delay, value, "delay-id=job", "delay-repeat=1h"))
+	}
+	first := w.watch(jobs.delay).exactly(3)[0]
+	w.startRelay()
+
+	w.awaitCheckpoints(jobs, func(_ int32, c offsets.Checkpoint) bool {
+		return c.Pending == 1 && c.NextDue == first.Timestamp.Add(time.Hour).UnixMilli()
+	})
+	w.hasten(jobs, "job")
+	w.watch(jobs.target).expect("newest")
+}
+
 func TestACronLineThatIsSentAgainWhileOverdueFiresOnce(t *testing.T) {
 	w := newWorld(t)
 	jobs := w.route("jobs", 1, stampedByBroker)
