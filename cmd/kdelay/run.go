@@ -114,7 +114,7 @@ func serve(ctx context.Context, config relay.Config, listener net.Listener, prof
 	}
 	server := &http.Server{
 		Handler: admin.New(admin.Options{
-			Status: running.Status, Group: inspector.Status, Registry: registry, Profiling: profiling, Version: config.Version,
+			Status: running.Status, Group: inspector.Overview, Registry: registry, Profiling: profiling, Version: config.Version,
 		}),
 		ReadHeaderTimeout: 10 * time.Second,
 		IdleTimeout:       2 * time.Minute,

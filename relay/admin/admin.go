@@ -29,7 +29,7 @@ type Options struct {
 	Status func() relay.Status
 	// Group reports on the whole group, by asking Kafka. Only the page calls
 	// it, one call at a time. Without it the page shows this relay alone.
-	Group func(context.Context) ([]inspect.TopicCounts, error)
+	Group func(context.Context) (inspect.Overview, error)
 	// Registry holds any further metrics for /metrics, such as a Kafka
 	// client's. Those of the Go runtime and the process are served already.
 	Registry *prometheus.Registry

@@ -1,6 +1,7 @@
 package admin
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"sync"
@@ -20,15 +21,18 @@ var errStillAsking = errors.New("no answer from Kafka yet")
 
 // groupAnswer is the outcome of one call of [Options.Group].
 type groupAnswer struct {
-	topics []inspect.TopicCounts
-	err    error
-	at     time.Time
+	inspect.Overview
+	// openSince is when each open transaction was first seen, which is all that
+	// offsets tell of its age.
+	openSince map[inspect.Location]time.Time
+	err       error
+	at        time.Time
 }
 
 // groupCache stands between the page and Kafka. However many people watch,
 // Kafka gets one question at a time; however slow Kafka is, the page is not.
 type groupCache struct {
-	ask func(context.Context) ([]inspect.TopicCounts, error)
+	ask func(context.Context) (inspect.Overview, error)
 
 	mu   sync.Mutex
 	last groupAnswer
@@ -63,11 +67,18 @@ func (c *groupCache) refresh() (waitOver <-chan struct{}) {
 		// Not a request's context: the answer serves later requests too.
 		ctx, cancel := context.WithTimeout(context.Background(), groupTimeout)
 		defer cancel()
-		topics, err := c.ask(ctx)
+		overview, err := c.ask(ctx)
 
 		c.mu.Lock()
 		defer c.mu.Unlock()
-		c.last, c.waitOver = groupAnswer{topics, err, time.Now()}, nil
+		next := groupAnswer{overview, map[inspect.Location]time.Time{}, err, time.Now()}
+		if err != nil {
+			next.openSince = c.last.openSince
+		}
+		for _, start := range overview.OpenTransactions {
+			next.openSince[start] = cmp.Or(c.last.openSince[start], next.at)
+		}
+		c.last, c.waitOver = next, nil
 	}()
 	return c.waitOver
 }

@@ -21,13 +21,13 @@ type slowKafka struct {
 
 func (k *slowKafka) handler(delay time.Duration) http.Handler {
 	k.delay.Store(int64(delay))
-	return New(Options{Status: busyStatus, Group: func(ctx context.Context) ([]inspect.TopicCounts, error) {
+	return New(Options{Status: busyStatus, Group: func(ctx context.Context) (inspect.Overview, error) {
 		k.questions.Add(1)
 		select {
 		case <-time.After(time.Duration(k.delay.Load())):
-			return busyGroup(), nil
+			return inspect.Overview{Topics: busyGroup()}, nil
 		case <-ctx.Done():
-			return nil, ctx.Err()
+			return inspect.Overview{}, ctx.Err()
 		}
 	}})
 }
@@ -73,7 +73,7 @@ func TestPageOutlivesKafka(t *testing.T) {
 		start := time.Now()
 		for range 3 {
 			text := pageText(t, handler, "/")
-			mustHave(t, text, "Kafka has not answered yet", "This relay Pending 1,234", "Overdue – not known")
+			mustHave(t, text, "Kafka has not answered yet", "This relay Pending 1,234", "Overdue ≥ 1", "Dead letters ? in Kafka")
 			mustLack(t, text, "52,434")
 		}
 		if waited := time.Since(start); waited != groupPatience {

@@ -15,8 +15,8 @@ import (
 // These series exist from the start, at 0: Prometheus sees no increase in a
 // counter that is born at 1.
 var (
-	deadLetterReasons = slices.Collect(maps.Keys(deadLetterMeanings))
-	copyNeeds         = []partition.Reason{partition.Carry, partition.Rescue, partition.Time, partition.Retry, partition.Repeat}
+	deadLetterReasons = slices.Collect(maps.Keys(deadLetterCures))
+	copyNeeds         = []partition.Reason{partition.Carry, partition.Rescue, partition.Time, partition.Retry, partition.Repeat, "move"}
 )
 
 // collector turns one Status into metrics at each scrape, so the relay's hot
@@ -36,15 +36,12 @@ func (c collector) Collect(metrics chan<- prometheus.Metric) {
 
 	out.with("version", c.version).with("goversion", runtime.Version()).
 		gauge("kdelay_build_info", "Always 1. The labels name the release.", 1)
-	ready := 0.0
-	if status.Ready {
-		ready = 1
-	}
-	out.gauge("kdelay_ready", "1 if the relay is in its group, and has caught up on the partitions it owns and on its standbys.", ready)
+	out.gauge("kdelay_ready", "1 if the relay is in its group, and has caught up on the partitions it owns and on its standbys.", oneIf(status.Ready))
 	out.gauge("kdelay_status_age_seconds", "How old these figures are. Over a second means that the relay is held up.", elapsed(status.At, now).Seconds())
 	out.counter("kdelay_throttled_seconds_total", "Time for which a quota has delayed any of the relay's clients.", status.Throttled.Seconds())
 	out.gauge("kdelay_store_bytes", "Size of the wheel on disk.", float64(status.StoreBytes))
 	out.gauge("kdelay_disk_free_bytes", "Free space on the data directory's file system.", float64(status.DiskFreeBytes))
+	out.gauge("kdelay_standbys_dropped", "1 while the disk has no room for some standbys. That is one of the disk problems.", oneIf(status.StandbysDropped))
 	out.counter("kdelay_store_rebuilds_total", "Times a damaged wheel was thrown away and read again from Kafka.", float64(status.StoreRebuilds))
 	for outcome, count := range map[string]int64{"committed": status.Committed, "aborted": status.Aborted, "unknown": status.Unknown} {
 		out.with("outcome", outcome).counter("kdelay_transactions_total", "Transactions, by outcome.", float64(count))
@@ -83,6 +80,8 @@ func collectTopic(out series, topic *relay.TopicStatus, now time.Time) {
 	out.gauge("kdelay_unread_records", "Offsets that the relay has yet to read.", float64(topic.Unread))
 	out.gauge("kdelay_overdue_seconds", "How far the oldest pending record is past its time; 0 while records only wait.", elapsed(topic.NextDue, now).Seconds())
 	out.gauge("kdelay_held_seconds", "How long the topic has waited for a producer's open transaction or a partition's leader.", elapsed(topic.HeldSince, now).Seconds())
+	out.gauge("kdelay_paused", "1 while an operator has paused partitions of the topic that this relay owns.", oneIf(topic.Paused))
+	out.gauge("kdelay_waiting_filters", "Cancels and moves by filter that are yet to be applied to all that is pending.", float64(topic.Filters))
 	if topic.Retention > 0 {
 		out.gauge("kdelay_retention_seconds", "The delay topic's retention.ms.", topic.Retention.Seconds())
 	}
@@ -115,6 +114,13 @@ func fromZero(names []partition.Reason, counts map[string]int64) map[string]int6
 	}
 	maps.Copy(all, counts)
 	return all
+}
+
+func oneIf(holds bool) float64 {
+	if holds {
+		return 1
+	}
+	return 0
 }
 
 // elapsed is the time since t, or 0 if t is unset or still to come.

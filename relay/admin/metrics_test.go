@@ -28,9 +28,13 @@ func TestMetricsFollowStatus(t *testing.T) {
 			{Kind: relay.ProblemTarget, Topic: "delay-orders"},
 			{Kind: relay.ProblemDisk},
 		}
+		status.StandbysDropped, status.Topics[1].Paused, status.Topics[1].Filters = true, true, 12
 		scrape := get(t, New(Options{Status: fixed(status), Version: "1.2.3"}), "/metrics")
 		mustHaveLines(t, scrape, `
 			kdelay_ready 1
+			kdelay_standbys_dropped 1
+			kdelay_paused{topic="delay-orders"} 1
+			kdelay_waiting_filters{topic="delay-orders"} 12
 			kdelay_store_bytes 3.145728e+06
 			kdelay_disk_free_bytes 5.36870912e+09
 			kdelay_store_rebuilds_total 1
@@ -74,6 +78,9 @@ func TestQuietTopicStartsAtZero(t *testing.T) {
 	scrape := get(t, New(Options{Status: fixed(status)}), "/metrics")
 	mustHaveLines(t, scrape, `
 		kdelay_ready 0
+		kdelay_standbys_dropped 0
+		kdelay_paused{topic="delay-mail"} 0
+		kdelay_waiting_filters{topic="delay-mail"} 0
 		kdelay_standby_lag_records{topic="delay-mail"} 0
 		kdelay_overdue_seconds{topic="delay-mail"} 0
 		kdelay_held_seconds{topic="delay-mail"} 0
@@ -82,7 +89,7 @@ func TestQuietTopicStartsAtZero(t *testing.T) {
 	for _, reason := range []string{"no-time", "bad-header", "target-denied", "target-unavailable", "rejected", "expired"} {
 		mustHaveLines(t, scrape, `kdelay_dead_letters_total{reason="`+reason+`",topic="delay-mail"} 0`)
 	}
-	for _, need := range []string{"carry", "rescue", "time", "retry", "repeat"} {
+	for _, need := range []string{"carry", "rescue", "time", "retry", "repeat", "move"} {
 		mustHaveLines(t, scrape, `kdelay_copies_total{need="`+need+`",topic="delay-mail"} 0`)
 	}
 	for _, kind := range relay.ProblemKinds {

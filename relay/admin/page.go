@@ -23,6 +23,7 @@ var (
 		"duration": duration,
 		"plural":   plural,
 		"phrases":  phrases,
+		"cut":      cut,
 	}).Parse(pageSource))
 )
 

@@ -25,7 +25,11 @@ func pageText(t *testing.T, handler http.Handler, path string) string {
 }
 
 func withGroup(status relay.Status, group []inspect.TopicCounts, err error) http.Handler {
-	return New(Options{Status: fixed(status), Group: func(context.Context) ([]inspect.TopicCounts, error) { return group, err }})
+	return withOverview(status, inspect.Overview{Topics: group}, err)
+}
+
+func withOverview(status relay.Status, overview inspect.Overview, err error) http.Handler {
+	return New(Options{Status: fixed(status), Group: func(context.Context) (inspect.Overview, error) { return overview, err }})
 }
 
 func TestEmptyPage(t *testing.T) {
@@ -40,15 +44,15 @@ func TestEmptyPage(t *testing.T) {
 func TestBusyPage(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		mustHave(t, pageText(t, withGroup(busyStatus(), busyGroup(), nil), "/"),
-			"kdelay Running late",
-			"Whole group Pending 52,434 8 unread Overdue 17",
+			"kdelay Held as of",
+			"Whole group Pending 52,434 8 unread Overdue ≥ 17",
 			"delay-elsewhere → elsewhere 50,000 0 0 – 0 of 2 0 0 0 0 0 –",
 			"delay-mail → mail 34 0 0 in 3 h 1 of 1",
-			"delay-orders → orders Held for 20 s by a producer's open transaction 33 offsets lost unread 2,400 17 8 2 min ago 3 of 6 2 4,500 behind 1,000 31 32 13 4 d",
+			"delay-orders → orders Held for 20 s Late by 2 min 33 offsets lost unread 2,400 ≥ 17 8 2 min ago 3 of 6 2 4,500 behind 1,000 31 32 13 4 d",
 			"Next minute 101 busiest second: 100 within 1 s: 100 records in 59 s to 1 min: 1 record",
 			"Next hour 201 busiest minute", "Next day 301 busiest hour", "Next month 401 busiest day",
 			"Median ≤ 5 ms 99% ≤ 25 ms Worst > 1 h",
-			"bad-header A header cannot be read 9 expired",
+			"bad-header 9 expired 4",
 			"Wheel on disk 3.0 MiB Free disk 5.0 GiB", "Throttled by quotas 1.5 min")
 	})
 }
@@ -58,7 +62,8 @@ func TestPageOfOneTopic(t *testing.T) {
 		handler := withGroup(busyStatus(), busyGroup(), nil)
 		text := pageText(t, handler, "/?topic=delay-mail")
 		mustHave(t, text, "All topics / delay-mail", "Pending 34", "Next minute 0", "Delivered 0")
-		mustLack(t, text, "delay-orders", "bad-header")
+		mustLack(t, text, "→ orders", "bad-header")
+		mustHave(t, text, "kdelay Held as of", "delay-orders · Held for 20 s")
 
 		text = pageText(t, handler, "/?topic=call-this-number")
 		mustHave(t, text, "No delay topic has that name", "Pending 52,434", "Delivered 1,000")
@@ -89,7 +94,7 @@ func TestOldFiguresAreNotShownAsWell(t *testing.T) {
 		handler := withGroup(relay.Status{At: time.Now(), Ready: true}, nil, nil)
 		mustLack(t, pageText(t, handler, "/"), "held up")
 		time.Sleep(20 * time.Second)
-		mustHave(t, pageText(t, handler, "/"), "kdelay Held up", "Its figures are 20 s old")
+		mustHave(t, pageText(t, handler, "/"), "kdelay Figures are old", "Its figures are 20 s old")
 	})
 }
 
@@ -106,12 +111,13 @@ func TestTextStaysText(t *testing.T) {
 		const markup = `"'><marquee>&`
 		status := relay.Status{
 			Waiting:  markup,
-			Topics:   []relay.TopicStatus{{Name: markup, Target: markup, DeadLetters: map[string]int64{markup: 1}}},
+			Topics:   []relay.TopicStatus{{Name: markup, Target: markup + strings.Repeat("x", longName), Partitions: 1, DeadLetters: map[string]int64{markup: 1}}},
 			Problems: []relay.Problem{{Kind: markup, Topic: markup, Detail: markup + "`" + markup + "`"}},
 		}
 		for _, handler := range []http.Handler{
 			withGroup(status, []inspect.TopicCounts{{Name: markup, Target: markup, Err: errors.New(markup)}}, nil),
 			withGroup(status, nil, errors.New(markup)),
+			withOverview(status, inspect.Overview{DeadLetters: []inspect.DeadLetterLog{{Topic: markup, Err: errors.New(markup)}}}, nil),
 			New(Options{Status: fixed(status), Version: markup}),
 		} {
 			for _, path := range []string{"/", "/?topic=%22%27%3E%3Cmarquee%3E%26"} {

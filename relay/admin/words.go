@@ -1,6 +1,7 @@
 package admin
 
 import (
+	"regexp"
 	"strconv"
 	"strings"
 	"time"
@@ -39,21 +40,45 @@ func plural(n int64, noun string) string {
 	return humanize.Comma(n) + " " + noun
 }
 
-// phrase is a stretch of a sentence: prose, or something to type.
-type phrase struct {
-	Text string
-	Code bool
+// longName is the length beyond which a name is cut short, rather than wrapped.
+const longName = 40
+
+// cutName is a name in two parts. The page may hide the end of Head, which is
+// empty for a short name. Names often differ only in their Tail.
+type cutName struct{ Head, Tail string }
+
+func cut(name string) cutName {
+	const tail = 12
+	runes := []rune(name)
+	if len(runes) <= longName {
+		return cutName{Tail: name}
+	}
+	return cutName{string(runes[:len(runes)-tail]), string(runes[len(runes)-tail:])}
 }
+
+// phrase is a stretch of a sentence: prose, or something to type. Each long name in
+// it is a part of its own.
+type phrase struct {
+	Code  bool
+	Parts []cutName
+}
+
+var longWord = regexp.MustCompile(`[\w.-]{` + strconv.Itoa(longName+1) + `,}`)
 
 // phrases splits a sentence at its pairs of backquotes.
 func phrases(sentence string) []phrase {
-	parts := strings.Split(sentence, "`")
-	if len(parts)%2 == 0 {
-		return []phrase{{Text: sentence}}
+	stretches := strings.Split(sentence, "`")
+	if len(stretches)%2 == 0 {
+		stretches = []string{sentence}
 	}
-	split := make([]phrase, len(parts))
-	for i, part := range parts {
-		split[i] = phrase{Text: part, Code: i%2 == 1}
+	split := make([]phrase, len(stretches))
+	for i, text := range stretches {
+		p, done := phrase{Code: i%2 == 1}, 0
+		for _, word := range longWord.FindAllStringIndex(text, -1) {
+			p.Parts, done = append(p.Parts, cutName{Tail: text[done:word[0]]}, cut(text[word[0]:word[1]])), word[1]
+		}
+		p.Parts = append(p.Parts, cutName{Tail: text[done:]})
+		split[i] = p
 	}
 	return split
 }
