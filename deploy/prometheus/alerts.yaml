@@ -33,7 +33,10 @@ groups:
           summary: "No relay that answers owns {{ $value }} of the partitions of {{ $labels.topic }}."
 
       - alert: KdelayOverdue
-        expr: max by (namespace, job, topic) (kdelay_overdue_seconds) > 60
+        # A paused topic's records wait because an operator said so.
+        expr: |
+          max by (namespace, job, topic) (kdelay_overdue_seconds) > 60
+          unless on (namespace, job, topic) kdelay_paused == 1
         for: 2m
         labels: {severity: critical}
         annotations:
@@ -125,7 +128,12 @@ groups:
 
       - alert: KdelayStopped
         # With these, records can go unread, and so never show as overdue.
-        expr: group by (namespace, job, topic, kind) (kdelay_problems{kind=~"topic|checkpoint|dead-letters|disk|engine"} > 0)
+        # Dropped standbys are a disk problem that stops nothing.
+        expr: |
+          group by (namespace, job, topic, kind) (
+            kdelay_problems{kind=~"topic|checkpoint|dead-letters|disk|engine"} > 0
+            unless kdelay_problems{kind="disk", topic=""} <= ignoring (kind, topic) group_left kdelay_standbys_dropped
+          )
         for: 2m
         labels: {severity: critical}
         annotations:
@@ -140,7 +148,11 @@ groups:
           summary: "{{ $labels.instance }} delivers nothing, as its settings are not the group's; kdelay status names the flags."
 
       - alert: KdelayProblem
-        expr: group by (namespace, job, topic, kind) (kdelay_problems{kind!~"topic|checkpoint|dead-letters|disk|engine|settings|ignored"} > 0)
+        expr: |
+          group by (namespace, job, topic, kind) (
+            kdelay_problems{kind!~"topic|checkpoint|dead-letters|disk|engine|settings|ignored"} > 0
+            or (kdelay_problems{kind="disk", topic=""} > 0) <= ignoring (kind, topic) group_left kdelay_standbys_dropped
+          )
         for: 5m
         labels: {severity: warning}
         annotations:

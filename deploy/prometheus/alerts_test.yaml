@@ -67,6 +67,32 @@ tests:
           - exp_labels: {severity: critical, topic: delay-orders}
             exp_annotations: {summary: A record of delay-orders is 5m 0s past its time.}
 
+  - name: a pause is no stall, until it ends, and quiets no other topic or group
+    interval: 1m
+    input_series:
+      - {series: 'kdelay_overdue_seconds{job="shop", topic="delay-orders", instance="a"}', values: 0+60x15}
+      - {series: 'kdelay_overdue_seconds{job="shop", topic="delay-orders", instance="b"}', values: 0x15}
+      - {series: 'kdelay_overdue_seconds{job="shop", topic="delay-mail", instance="a"}', values: 0+60x5 0x9}
+      - {series: 'kdelay_overdue_seconds{job="test", topic="delay-orders", instance="c"}', values: 0+60x5 0x9}
+      - {series: 'kdelay_paused{job="shop", topic="delay-orders", instance="a"}', values: 1x10 0x4}
+      - {series: 'kdelay_paused{job="shop", topic="delay-orders", instance="b"}', values: 0x15}
+      - {series: 'kdelay_paused{job="shop", topic="delay-mail", instance="a"}', values: 0x15}
+    alert_rule_test:
+      - alertname: KdelayOverdue
+        eval_time: 5m
+        exp_alerts:
+          - exp_labels: {severity: critical, job: shop, topic: delay-mail}
+            exp_annotations: {summary: A record of delay-mail is 5m 0s past its time.}
+          - exp_labels: {severity: critical, job: test, topic: delay-orders}
+            exp_annotations: {summary: A record of delay-orders is 5m 0s past its time.}
+      - {alertname: KdelayOverdue, eval_time: 10m}
+      - {alertname: KdelayOverdue, eval_time: 12m}
+      - alertname: KdelayOverdue
+        eval_time: 15m
+        exp_alerts:
+          - exp_labels: {severity: critical, job: shop, topic: delay-orders}
+            exp_annotations: {summary: A record of delay-orders is 15m 0s past its time.}
+
   - name: a backlog that drains is no alarm
     interval: 1m
     input_series:
@@ -233,3 +259,34 @@ tests:
         exp_alerts:
           - exp_labels: {severity: warning, kind: clock}
             exp_annotations: {summary: A clock problem affects a relay; the page and the log give the cure.}
+
+  - name: dropped standbys are a warning, and hide no other disk problem
+    interval: 1m
+    input_series:
+      - {series: 'kdelay_problems{job="well", kind="disk"}', values: 0x10}
+      - {series: 'kdelay_standbys_dropped{job="well"}', values: 0x10}
+      - {series: 'kdelay_problems{job="dropped", kind="disk"}', values: 1x10}
+      - {series: 'kdelay_standbys_dropped{job="dropped"}', values: 1x10}
+      - {series: 'kdelay_problems{job="full", kind="disk"}', values: 1x10}
+      - {series: 'kdelay_standbys_dropped{job="full"}', values: 0x10}
+      - {series: 'kdelay_problems{job="both", kind="disk"}', values: 2x10}
+      - {series: 'kdelay_problems{job="both", kind="disk", topic="delay-orders"}', values: 1x10}
+      - {series: 'kdelay_standbys_dropped{job="both"}', values: 1x10}
+      - {series: 'kdelay_problems{job="older", kind="disk"}', values: 1x10}
+    alert_rule_test:
+      - alertname: KdelayStopped
+        eval_time: 10m
+        exp_alerts:
+          - exp_labels: {severity: critical, job: full, kind: disk}
+            exp_annotations: &relay {summary: The disk problem holds up or endangers a relay; the page and the log give the cure.}
+          - exp_labels: {severity: critical, job: both, kind: disk}
+            exp_annotations: *relay
+          - exp_labels: {severity: critical, job: older, kind: disk}
+            exp_annotations: *relay
+          - exp_labels: {severity: critical, job: both, kind: disk, topic: delay-orders}
+            exp_annotations: {summary: The disk problem holds up or endangers delay-orders; the page and the log give the cure.}
+      - alertname: KdelayProblem
+        eval_time: 10m
+        exp_alerts:
+          - exp_labels: {severity: warning, job: dropped, kind: disk}
+            exp_annotations: {summary: A disk problem affects a relay; the page and the log give the cure.}
