@@ -103,7 +103,21 @@ func TestPagesOfTwoRelaysBothShowATopicsTrouble(t *testing.T) {
 		tab.awaitText("#problems", "Held by an open transaction", orders.delay)
 		tab.awaitText("#overdue", "?")
 	}
+	control := func(args ...string) {
+		if got := w.kdelay(append(args, w.flags()...)...); got.status != 0 {
+			t.Fatalf("%s ended with %+v", args, got)
+		}
+	}
+	control("pause", orders.delay)
+	tab.awaitText("#state", "Held", "1 topic paused")
 	w.must(producer.EndTransaction(w.ctx(), kgo.TryCommit))
+	control("rate", orders.delay, "50")
+	for _, address := range []string{owner, other} {
+		tab.open(address)
+		tab.await(`document.getElementById("state").innerText == "1 topic paused"`)
+		tab.awaitText("tbody tr", orders.delay, "Paused until resumed", "At most 50 a second")
+	}
+	control("resume", orders.delay)
 	tab.awaitText("#state", "Ready")
 	tab.expectNoComplaints()
 }

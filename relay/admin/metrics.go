@@ -16,7 +16,7 @@ import (
 // counter that is born at 1.
 var (
 	deadLetterReasons = slices.Collect(maps.Keys(deadLetterCures))
-	copyNeeds         = []partition.Reason{partition.Carry, partition.Rescue, partition.Time, partition.Retry, partition.Repeat, "move"}
+	copyNeeds         = []partition.Reason{partition.Carry, partition.Rescue, partition.Time, partition.Retry, partition.Repeat, partition.Move}
 )
 
 // collector turns one Status into metrics at each scrape, so the relay's hot

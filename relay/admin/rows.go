@@ -3,6 +3,7 @@ package admin
 import (
 	"cmp"
 	"maps"
+	"math"
 	"slices"
 	"time"
 
@@ -110,6 +111,15 @@ func addGroup(rows map[string]*row, group *groupAnswer) {
 		r := rows[c.Name]
 		r.Partitions, r.Pending, r.Overdue, r.Unread, r.MoreOverdue = c.Partitions, c.Pending, c.Overdue, c.Unread, false
 		r.incomplete, r.targetMissing = c.Err, slices.Contains(group.MissingTargets, c.Target)
+		r.filters = max(r.filters, c.Filters)
+		if c.Paused > 0 && !r.Paused {
+			r.Paused, r.pausedUntil = true, c.PausedUntil
+		}
+		if r.Own.Owned == 0 && c.Rate > 0 { // an owner knows of --rate too
+			if r.rate = c.Rate; math.IsInf(c.Rate, 1) {
+				r.rate = 0
+			}
+		}
 		if !c.NextDue.IsZero() {
 			r.dueIn(c.NextDue.Sub(group.at))
 		}

@@ -2,6 +2,7 @@ package admin
 
 import (
 	"errors"
+	"math"
 	"testing"
 	"testing/synctest"
 	"time"
@@ -61,6 +62,17 @@ func TestReadyOnlyIfAllIsKnownToBeWell(t *testing.T) {
 			func(f *facts) { f.counts.NextDue, f.counts.Overdue, f.own.Paused = ago(time.Hour), 9, true },
 			"1 topic paused", "Paused until resumed", "Late by",
 		},
+		"paused elsewhere": {
+			func(f *facts) {
+				f.own.Owned, f.counts.NextDue, f.counts.Paused, f.counts.PausedUntil = 0, ago(time.Hour), 2, ago(-time.Hour)
+			},
+			"1 topic paused", "Paused until 2000-01-01 01:00:00 UTC", "Late by",
+		},
+		"slowed elsewhere": {
+			func(f *facts) { f.own.Owned, f.counts.Rate, f.counts.Filters = 0, 500, 3 },
+			"Ready", "3 filters to apply At most 500 a second", "Late by",
+		},
+		"unlimited elsewhere": {func(f *facts) { f.own.Owned, f.counts.Rate = 0, math.Inf(1) }, "Ready", "delay-z", "At most"},
 		"paused, with a problem": {
 			func(f *facts) { f.own.Paused, f.status.Problems = true, []relay.Problem{{Kind: relay.ProblemClock}} },
 			"1 problem 1 topic paused", "Trouble with the clock", "Late by",

@@ -13,8 +13,10 @@ import (
 	"github.com/twmb/franz-go/pkg/kerr"
 	"github.com/twmb/franz-go/pkg/kmsg"
 
+	"example.com/kdelay/relay/internal/cluster"
 	"example.com/kdelay/relay/internal/deadletter"
 	"example.com/kdelay/relay/internal/kafka"
+	"example.com/kdelay/relay/internal/unread"
 )
 
 // Overview is what Kafka tells of a whole group, with no permission but a relay's.
@@ -43,21 +45,27 @@ type DeadLetterLog struct {
 	Err error
 }
 
-// Overview reads no records, so its cost does not depend on how many there are.
+// Overview goes by checkpoints and offsets, so its cost does not depend on how many
+// records there are.
 func (in *Inspector) Overview(ctx context.Context) (Overview, error) {
 	deadLetters, err := in.deadLetterLogs(ctx)
 	if err != nil {
 		return Overview{}, err
 	}
-	// These come last, so that their due times are fresh.
-	topics, err := in.reader.DelayTopics(ctx)
+	// These come last, so that their due times are fresh. No log is searched for backups.
+	topics, err := in.reader.SearchDelayTopics(ctx, cluster.Search{Offsets: 0, Timeout: time.Second})
 	if err != nil {
 		return Overview{}, err
 	}
 	overview := Overview{DeadLetters: deadLetters}
 	var overdueTargets []string
 	for _, topic := range topics {
-		counts := countsOf(topic)
+		// Unlike Status, this is asked for each second, so the checkpoints' controls must do.
+		tails := make([]unread.Tail, len(topic.Partitions))
+		for number, p := range topic.Partitions {
+			tails[number] = unread.Tail{Controls: p.Checkpoint.Controls, Unread: unread.Count(&p)}
+		}
+		counts := countsOf(&topic, tails)
 		overview.Topics = append(overview.Topics, counts)
 		if !counts.NextDue.IsZero() && time.Since(counts.NextDue) > time.Second {
 			overdueTargets = append(overdueTargets, topic.Target)
@@ -68,7 +76,7 @@ func (in *Inspector) Overview(ctx context.Context) (Overview, error) {
 			}
 		}
 	}
-	targets, err := in.describe(ctx, overdueTargets)
+	targets, err := in.topicMetadata(ctx, overdueTargets)
 	if err != nil {
 		return Overview{}, err
 	}
@@ -80,8 +88,8 @@ func (in *Inspector) Overview(ctx context.Context) (Overview, error) {
 	return overview, nil
 }
 
-// describe returns each topic's metadata or error code, by name.
-func (in *Inspector) describe(ctx context.Context, names []string) (map[string]kmsg.MetadataResponseTopic, error) {
+// topicMetadata returns each topic's metadata or error code, by name.
+func (in *Inspector) topicMetadata(ctx context.Context, names []string) (map[string]kmsg.MetadataResponseTopic, error) {
 	if len(names) == 0 {
 		return nil, nil
 	}
@@ -105,7 +113,7 @@ func (in *Inspector) deadLetterLogs(ctx context.Context) (logs []DeadLetterLog, 
 	if err != nil {
 		return nil, err
 	}
-	topics, err := in.describe(ctx, names)
+	topics, err := in.topicMetadata(ctx, names)
 	if err != nil {
 		return nil, err
 	}

@@ -41,12 +41,14 @@ func TestOverviewCountsTheDeadLettersThatKafkaHoldsAndReadsNone(t *testing.T) {
 		letter.Partition, letter.Timestamp = int32(i%2), last.Add(time.Duration(i-4)*time.Minute)
 		c.Produce(letter)
 	}
+	c.Create("delay-orders", 1)
+	c.Produce(clustertest.NewRecord("delay-orders", 0, "unread"))
 	var gone kadm.Offsets
 	gone.AddOffset(clustertest.DeadLetterTopic, 0, 2, -1)
 	_, err := c.Admin.DeleteRecords(t.Context(), gone)
 	c.Must(err)
 	c.Fake.ControlKey(kmsg.Fetch.Int16(), func(kmsg.Request) (kmsg.Response, error, bool) {
-		t.Error("it fetched, which a relay may not do")
+		t.Error("it fetched records")
 		return nil, nil, false
 	})
 
