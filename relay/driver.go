@@ -39,7 +39,7 @@ type driver struct {
 	watcher       *kafka.Watcher
 	member        *group.Member
 	producers     *kafka.Producers
-	consumers     map[engine.ConsumerID]*consumer
+	consumers     map[engine.Purpose]*consumer
 	store         storeOpener
 
 	// An error that only a person can mend ends a relay that has never worked.
@@ -50,7 +50,7 @@ func newDriver(r *Relay) (d *driver, err error) {
 	c := &r.config
 	d = &driver{
 		Relay: r, engine: engine.New(c.engineSettings()), started: time.Now(),
-		events: make(chan engine.Event, 64), fatal: make(chan error, 1), consumers: map[engine.ConsumerID]*consumer{},
+		events: make(chan engine.Event, 64), fatal: make(chan error, 1), consumers: map[engine.Purpose]*consumer{},
 	}
 	d.ctx, d.stop = context.WithCancel(context.Background())
 	d.store = storeOpener{dir: r.dir, group: c.Group, post: d.post}

@@ -29,6 +29,7 @@ func (d *driver) carryOut(requests []engine.Request) {
 	for _, request := range requests {
 		switch r := request.(type) {
 		case *engine.Transact:
+			r.Ending = func() { d.post(&engine.TransactionEnding{Request: r}) }
 			d.producers.Start(&r.Transaction, func(outcome kafka.Outcome) { d.post(&engine.TransactionEnded{Request: r, Outcome: outcome}) })
 		case *engine.ListOffsets:
 			go d.listOffsets(r)
@@ -65,7 +66,7 @@ func (d *driver) carryOut(requests []engine.Request) {
 		}
 	}
 	if unsubscribed {
-		maps.DeleteFunc(d.consumers, func(_ engine.ConsumerID, c *consumer) bool {
+		maps.DeleteFunc(d.consumers, func(_ engine.Purpose, c *consumer) bool {
 			if c.subscriptions == 0 {
 				c.Close()
 			}
@@ -116,7 +117,7 @@ func (d *driver) subscribe(r *engine.Subscribe) {
 	c := d.consumers[r.Consumer]
 	if c == nil {
 		isolation := kgo.ReadCommitted()
-		if r.Consumer.Purpose == engine.Lookout {
+		if r.Consumer == engine.Lookout {
 			isolation = kgo.ReadUncommitted()
 		}
 		opened, err := kafka.NewConsumer(d.connect, isolation, func(from *kafka.Consumer, fetched []kafka.Fetched) {

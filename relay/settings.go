@@ -23,7 +23,7 @@ func (c *Config) engineSettings() engine.Settings {
 	return engine.Settings{
 		Logger: c.Logger, DataDir: c.DataDir, Rules: c.TopicRules(), Member: c.report(), CheckTarget: c.TopicRules().CheckTarget, RetryFor: c.RetryFor,
 		Hasher: c.Partitioner.hasher(), KeepPartition: c.Partitioner == PartitionAuto,
-		ProducerTimestamps: c.Timestamps == ProducerTimestamps, Compression: c.Compression,
+		ProducerTimestamps: c.Timestamps == ProducerTimestamps, Transactional: c.Guarantee == ExactlyOnce, Compression: c.Compression,
 		CommitInterval: c.CommitInterval, TransactionTimeout: c.TransactionTimeout,
 		MaxTransactionWrites: 12_000, MaxTransactionBytes: 8 << 20, StepRecords: 1024,
 	}

@@ -1,7 +1,9 @@
 package engine
 
 import (
+	"cmp"
 	"errors"
+	"slices"
 	"time"
 
 	"github.com/twmb/franz-go/pkg/kerr"
@@ -11,7 +13,7 @@ import (
 	"example.com/kdelay/relay/internal/partition"
 )
 
-// barrierLine is a broker and a kind of end offset. Each has one request for the
+// barrierLine is a broker and a kind of end offset. Each has a few requests for the
 // read barrier under way at most.
 type barrierLine struct {
 	broker int32
@@ -31,7 +33,14 @@ type endOffsetQuery struct {
 // longer that a transaction takes, the longer an answer is worth waiting for.
 func (e *Engine) barriersExpectedBy(transaction time.Duration) (by time.Duration) {
 	for _, sentAt := range e.barriers {
-		by = max(by, sentAt+max(2*time.Millisecond, transaction/4))
+		expected := sentAt[0] + max(2*time.Millisecond, transaction/4)
+		// Over a network, the one that went beside a transaction's last request is about to come.
+		if answered := sentAt[0] + e.roundTrip; e.isRemote() {
+			if expected = answered + e.roundTrip/8; answered-e.now.Uptime > e.roundTrip/4 {
+				continue
+			}
+		}
+		by = max(by, expected)
 	}
 	return by
 }
@@ -55,7 +64,7 @@ func (e *Engine) requestEndOffsets() {
 			if q.beyond {
 				broker = e.anyLeader(t)
 			}
-			if _, busy := e.barriers[barrierLine{broker, request.High}]; busy {
+			if !e.mayAsk(barrierLine{broker, request.High}) {
 				continue
 			}
 			if t.Requested(request, number); broker == catalog.NoLeader {
@@ -73,6 +82,28 @@ func (e *Engine) requestEndOffsets() {
 	}
 }
 
+// isRemote reports that a request takes much longer than the work around it.
+func (e *Engine) isRemote() bool { return e.roundTrip >= 4*time.Millisecond }
+
+// mayAsk lets a few requests overlap, where each takes long.
+func (e *Engine) mayAsk(line barrierLine) bool {
+	const maxOverlapping = 3
+	sentAt := e.barriers[line]
+	if len(sentAt) == 0 || len(sentAt) == maxOverlapping || !e.isRemote() {
+		return len(sentAt) == 0
+	}
+	at := sentAt[len(sentAt)-1] + e.roundTrip/maxOverlapping
+	if e.now.Uptime < at {
+		e.wakeBy(at)
+	}
+	return e.now.Uptime >= at
+}
+
+// noteRoundTrip follows the quickest answers: a slow one mostly tells of a pause.
+func (e *Engine) noteRoundTrip(took time.Duration) {
+	e.roundTrip = min(took, cmp.Or(e.roundTrip, took)*9/8+time.Microsecond)
+}
+
 func (e *Engine) anyLeader(t *topic) int32 {
 	for number := range t.Partitions() {
 		if leader := e.catalog.Leader(t.partition(number)); leader != catalog.NoLeader {
@@ -87,9 +118,16 @@ func (e *Engine) sendEndOffsets(line barrierLine, spec kafka.OffsetSpec, queries
 	for i, q := range queries {
 		partitions[i] = q.topic.partition(q.number)
 	}
-	e.barriers[line] = e.now.Uptime
+	sentAt := e.now.Uptime
+	e.barriers[line] = append(e.barriers[line], sentAt)
 	e.send(&ListOffsets{Broker: line.broker, Partitions: partitions, Specs: []kafka.OffsetSpec{spec}, Urgent: true, then: func(listed []Offsets) {
-		delete(e.barriers, line)
+		at := slices.Index(e.barriers[line], sentAt)
+		if e.barriers[line] = slices.Delete(e.barriers[line], at, at+1); len(e.barriers[line]) == 0 {
+			delete(e.barriers, line)
+		}
+		if listed[0][partitions[0]].Err == nil {
+			e.noteRoundTrip(e.since(sentAt))
+		}
 		for i, q := range queries {
 			switch end := listed[0][partitions[i]]; {
 			case q.beyond && errors.Is(end.Err, kerr.UnknownTopicOrPartition) && q.number == q.topic.Partitions():

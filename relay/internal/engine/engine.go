@@ -29,6 +29,7 @@ type Settings struct {
 	Hasher             kgo.TopicPartitioner
 	KeepPartition      bool
 	ProducerTimestamps bool
+	Transactional      bool
 	Compression        compression.Setting
 
 	// CommitInterval is the least time between the starts of transactions, which
@@ -89,8 +90,9 @@ type Engine struct {
 	turn   int      // of the topic that advances first
 
 	readers    map[*kafka.Subscription]reader
-	fetches    []*Fetched // that wait for their turn, or for room
-	barriers   map[barrierLine]time.Duration
+	fetches    []*Fetched                      // that wait for their turn, or for room
+	barriers   map[barrierLine][]time.Duration // when each that is under way was sent
+	roundTrip  time.Duration                   // of those requests
 	watermarks watermarks
 	scheduler  scheduler
 	targets    targetHealth
@@ -110,7 +112,7 @@ func New(settings Settings) *Engine {
 		settings: settings, log: settings.Logger, catalog: &catalog.Catalog{},
 		clocks:  clocks{brokers: map[int32]*brokerClock{}},
 		member:  member{assigned: map[catalog.TopicPartition]bool{}},
-		readers: map[*kafka.Subscription]reader{}, barriers: map[barrierLine]time.Duration{},
+		readers: map[*kafka.Subscription]reader{}, barriers: map[barrierLine][]time.Duration{},
 		watermarks: watermarks{polling: map[int32]bool{}},
 		scheduler:  newScheduler(&settings), targets: newTargetHealth(),
 		problems: problems{}, counters: map[string]*counters{},
@@ -143,6 +145,8 @@ func (e *Engine) Handle(now Time, event Event) {
 		e.fetches = append(e.fetches, event)
 	case *ProducerOpened:
 		e.producerOpened(event.Err)
+	case *TransactionEnding:
+		e.transactionEnding(event.Request)
 	case *TransactionEnded:
 		e.transactionEnded(event.Request, &event.Outcome)
 	case *Throttled:

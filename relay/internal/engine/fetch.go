@@ -11,12 +11,12 @@ import (
 
 	"example.com/kdelay/relay/connect"
 	"example.com/kdelay/relay/internal/kafka"
-	"example.com/kdelay/relay/internal/partition"
 )
 
 // reader is what a subscription's records are for.
 type reader struct {
-	consumer ConsumerID
+	consumer Purpose
+	full     func() bool // nil if it always has room
 	take     func(records []*kgo.Record, highWatermark int64)
 	fail     func(error)
 }
@@ -45,7 +45,7 @@ func (e *Engine) takeFetches() (busy bool) {
 		if len(taken) == maxConsumers {
 			return false
 		}
-		if e.mustWait(f.Consumer) {
+		if e.mustWait(f) {
 			if e.store.open.Full() {
 				e.pollDisk()
 			}
@@ -62,17 +62,14 @@ func (e *Engine) takeFetches() (busy bool) {
 	return len(taken) > 0
 }
 
-func (e *Engine) mustWait(consumer ConsumerID) bool {
-	kind := slices.Index(scanPurposes[:], consumer.Purpose)
-	if kind < 0 {
-		return consumer.Purpose != Lookout && e.store.open.Full()
-	}
-	t := e.topic(consumer.Topic)
-	return t != nil && t.ScanFull(partition.ScanKind(kind))
+// mustWait reports that a fetch's next records have no room yet.
+func (e *Engine) mustWait(f *Fetched) bool {
+	r := e.readers[f.Partitions[0].Subscription]
+	return r.full != nil && r.full()
 }
 
 func (e *Engine) takeSome(f *Fetched) {
-	for budget := e.settings.StepRecords; budget > 0 && len(f.Partitions) > 0; {
+	for budget := e.settings.StepRecords; budget > 0 && len(f.Partitions) > 0 && !e.mustWait(f); {
 		p := &f.Partitions[0]
 		records := p.Records[:min(budget, len(p.Records))]
 		p.Records, budget = p.Records[len(records):], budget-len(records)
@@ -93,7 +90,8 @@ func (e *Engine) takeSome(f *Fetched) {
 func (e *Engine) startIngest(c *claim) {
 	offset, epoch := c.Position()
 	c.ingest = e.subscribe(kafka.Subscription{TopicPartition: c.tp, TopicID: c.topic.ID, Offset: offset, Epoch: epoch}, reader{
-		consumer: ConsumerID{Purpose: Ingest},
+		consumer: Ingest,
+		full:     e.store.open.Full,
 		take: func(records []*kgo.Record, highWatermark int64) {
 			c.Ingest(records, e.nowMs)
 			c.highWatermark = max(c.highWatermark, highWatermark)
@@ -139,7 +137,8 @@ func (e *Engine) tendReload(c *claim) {
 	}
 	c.reloadSession = session
 	c.reload = e.subscribe(kafka.Subscription{TopicPartition: c.tp, TopicID: c.topic.ID, Offset: from, Epoch: -1}, reader{
-		consumer: ConsumerID{Purpose: Reload},
+		consumer: Reload,
+		full:     e.store.open.Full,
 		take: func(records []*kgo.Record, _ int64) {
 			if current, _ := c.Reloading(); current == session {
 				c.Reload(records, e.nowMs)

@@ -2,6 +2,8 @@ package engine
 
 import (
 	"cmp"
+	"maps"
+	"slices"
 	"time"
 
 	"github.com/twmb/franz-go/pkg/kgo"
@@ -14,9 +16,12 @@ import (
 // idScan is the reading of all partitions of a topic with ids, for the cancels and
 // replacements that land in another partition than their record.
 type idScan struct {
-	session       uint64
-	fromMs        int64
-	subscriptions []*kafka.Subscription
+	session uint64
+	fromMs  int64
+	// subscriptions has each partition whose start is known. It is nil there while the scan is paused.
+	subscriptions map[int32]*kafka.Subscription
+	full          spell
+	paused        bool
 }
 
 var scanPurposes = [...]Purpose{partition.MainScan: IDScan, partition.Backfill: Backfill}
@@ -29,15 +34,37 @@ func (e *Engine) tendScan(t *topic, kind partition.ScanKind) {
 	if session := t.ScanSession(kind); session != t.scans[kind].session {
 		e.stopScan(t, kind)
 		numbers, fromMs := t.ToScan(kind)
-		t.scans[kind] = idScan{session: session, fromMs: fromMs}
+		t.scans[kind] = idScan{session: session, fromMs: fromMs, subscriptions: map[int32]*kafka.Subscription{}}
 		e.findScanStarts(t, kind, numbers)
+	}
+	// All topics' scans share a consumer, so one that is stuck must step out of its way.
+	const stuckAfter = 100 * time.Millisecond
+	switch s := &t.scans[kind]; {
+	case !t.ScanFull(kind):
+		if s.full = (spell{}); s.paused {
+			s.paused = false
+			for _, number := range slices.Sorted(maps.Keys(s.subscriptions)) {
+				e.readScan(t, kind, number)
+			}
+		}
+	case s.paused:
+	case s.full.lasted(e.now) >= stuckAfter:
+		e.pauseScan(s)
+	default:
+		e.wakeBy(s.full.began + stuckAfter)
+	}
+}
+
+func (e *Engine) pauseScan(s *idScan) {
+	s.paused = true
+	for _, number := range slices.Sorted(maps.Keys(s.subscriptions)) {
+		e.unsubscribe(new(s.subscriptions[number]))
+		s.subscriptions[number] = nil
 	}
 }
 
 func (e *Engine) stopScan(t *topic, kind partition.ScanKind) {
-	for i := range t.scans[kind].subscriptions {
-		e.unsubscribe(&t.scans[kind].subscriptions[i])
-	}
+	e.pauseScan(&t.scans[kind])
 	t.scans[kind] = idScan{}
 }
 
@@ -76,9 +103,11 @@ func (e *Engine) findScanStarts(t *topic, kind partition.ScanKind, numbers []int
 				case cmp.Or(end.Err, first.Err, start.Err) != nil:
 					failed = append(failed, tp.Partition)
 				case first.Offset < 0:
-					e.scanFrom(t, kind, tp, t.ScanFrom(kind, tp.Partition, start.Offset, end.Offset))
+					t.ScanFrom(kind, tp.Partition, start.Offset, end.Offset)
+					e.readScan(t, kind, tp.Partition)
 				default:
-					e.scanFrom(t, kind, tp, t.ScanFrom(kind, tp.Partition, start.Offset, first.Offset))
+					t.ScanFrom(kind, tp.Partition, start.Offset, first.Offset)
+					e.readScan(t, kind, tp.Partition)
 				}
 			}
 			tryAgain(failed)
@@ -86,13 +115,21 @@ func (e *Engine) findScanStarts(t *topic, kind partition.ScanKind, numbers []int
 	}
 }
 
-func (e *Engine) scanFrom(t *topic, kind partition.ScanKind, tp catalog.TopicPartition, offset int64) {
-	session := t.scans[kind].session
-	t.scans[kind].subscriptions = append(t.scans[kind].subscriptions, e.subscribe(kafka.Subscription{TopicPartition: tp, TopicID: t.ID, Offset: offset, Epoch: -1}, reader{
-		consumer: ConsumerID{Purpose: scanPurposes[kind], Topic: t.Name},
+// readScan reads a partition from where the scan has come to.
+func (e *Engine) readScan(t *topic, kind partition.ScanKind, number int32) {
+	s := &t.scans[kind]
+	session := s.session
+	e.unsubscribe(new(s.subscriptions[number]))
+	if s.subscriptions[number] = nil; s.paused {
+		return
+	}
+	from := kafka.Subscription{TopicPartition: t.partition(number), TopicID: t.ID, Offset: t.ScanPosition(kind, number), Epoch: -1}
+	s.subscriptions[number] = e.subscribe(from, reader{
+		consumer: scanPurposes[kind],
+		full:     func() bool { return t.ScanFull(kind) },
 		take: func(records []*kgo.Record, _ int64) {
-			if t.ScanSession(kind) == session {
-				t.Scan(kind, tp.Partition, records)
+			if t.ScanSession(kind) == session && t.Scan(kind, number, records) {
+				e.readScan(t, kind, number)
 			}
 		},
 		fail: func(err error) {
@@ -103,5 +140,5 @@ func (e *Engine) scanFrom(t *topic, kind partition.ScanKind, tp catalog.TopicPar
 				}
 			})
 		},
-	}))
+	})
 }

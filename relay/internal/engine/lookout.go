@@ -23,7 +23,7 @@ func (e *Engine) tendLookout(c *claim) {
 		e.unsubscribe(&c.lookout)
 	case c.lookout == nil && blocked && !c.Rescuing():
 		c.lookout = e.subscribe(kafka.Subscription{TopicPartition: c.tp, TopicID: c.topic.ID, Offset: c.Looked(), Epoch: -1}, reader{
-			consumer: ConsumerID{Purpose: Lookout},
+			consumer: Lookout,
 			take:     func(records []*kgo.Record, _ int64) { c.Look(records, e.nowMs) },
 			fail:     func(err error) { e.resumeAfter(c, err) },
 		})

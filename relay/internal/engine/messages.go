@@ -91,7 +91,7 @@ type (
 	Subscribe struct {
 		isRequest
 		*kafka.Subscription
-		Consumer ConsumerID
+		Consumer Purpose
 	}
 	// Unsubscribe ends a subscription.
 	Unsubscribe Subscribe
@@ -110,14 +110,8 @@ type (
 	}
 )
 
-// ConsumerID names a consumer, which exists for as long as it has subscriptions.
-// One that must wait holds up no other.
-type ConsumerID struct {
-	Purpose Purpose
-	Topic   string // for an id scan or a backfill
-}
-
-// Purpose says why partitions are read.
+// Purpose says why partitions are read. Each has one consumer, for as long as it has
+// subscriptions, so that one which must wait holds up no other.
 type Purpose uint8
 
 // The purposes.
@@ -202,7 +196,7 @@ type (
 	// Fetched is one poll of a consumer, which then waits for a [FetchMore].
 	Fetched struct {
 		isEvent
-		Consumer   ConsumerID
+		Consumer   Purpose
 		Partitions []kafka.Fetched
 		// Source is for the caller's own use.
 		Source *kafka.Consumer
@@ -212,6 +206,12 @@ type (
 	ProducerOpened struct {
 		isEvent
 		Err error
+	}
+
+	// TransactionEnding may come when a [Transact] has only its last request left.
+	TransactionEnding struct {
+		isEvent
+		Request *Transact
 	}
 
 	// TransactionEnded answers a [Transact].

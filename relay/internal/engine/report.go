@@ -105,7 +105,7 @@ func (e *Engine) topicStatus(name string) TopicStatus {
 		}
 		status.Unread += unread
 		controls := c.Controls()
-		if status.Filters = max(status.Filters, int(controls.Filters)); controls.PausedUntil > e.nowMs {
+		if status.Filters = max(status.Filters, c.Filters()); controls.PausedUntil > e.nowMs {
 			if status.Paused = true; controls.PausedUntil != offsets.Indefinitely {
 				status.PausedUntil = time.UnixMilli(controls.PausedUntil)
 			}

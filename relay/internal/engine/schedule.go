@@ -163,6 +163,9 @@ func (e *Engine) transact(lane laneID, due, idle []*claim) (started bool) {
 		flight:      flight{lane: lane, store: e.store.open, began: e.now.Uptime},
 	}
 	writes, bytes := e.settings.MaxTransactionWrites, e.transactionBytes(l)
+	if e.isRemote() {
+		t.RoundTrip, writes = e.roundTrip, 3*writes // a transaction's requests then cost more than its records
+	}
 	// In a peak, half of the partitions fill this transaction and leave the rest to the next.
 	sharers := (len(due) + perLane - l.inFlight - 1) / (perLane - l.inFlight)
 	rateSharers := map[*topic]int{}
@@ -219,7 +222,7 @@ func (e *Engine) addPart(t *Transact, c *claim, limit partition.Limit) {
 		c.servedAt = e.now.Uptime
 		t.full = t.full || len(batch.Writes) >= limit.Writes || batch.Bytes >= limit.Bytes
 	}
-	if batch.BacksUp {
+	if batch.Backups > 0 {
 		c.probe = probe{broker: e.catalog.Leader(c.tp), sent: e.now.Uptime}
 	}
 	_, epoch := c.Position()

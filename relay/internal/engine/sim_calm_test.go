@@ -171,6 +171,9 @@ func (w *world) probe() {
 	if w.troubled {
 		w.runFor(61_000, 4*w.longTickMs()) // for the longest back-off to end
 	}
+	if w.everUnstamped {
+		w.runFor(10_000, w.longTickMs()) // for the wait for an arrival to end
+	}
 	w.awaitGroup()
 	first, generation := len(w.orders), w.group.generation
 	w.traffic.stamped = !w.policy.ProducerTimestamps

@@ -129,7 +129,7 @@ func (w *world) fateOf(o *order, through int64) (f fate) {
 		}
 		f.unsure = f.unsure || f.urgent // its due time is by the relay's clock
 		matches := !slices.ContainsFunc(c.Conditions, func(c partition.Condition) bool { return !o.meets(c, f.due) })
-		if !matches || o.bad && c.Action != partition.CancelAll {
+		if !matches || o.inert && c.Action != partition.CancelAll {
 			continue
 		}
 		switch f.urgent = false; c.Action {
@@ -226,7 +226,7 @@ func (w *world) judgeResent(f *flight, o *order, due int64) {
 	var last *order
 	explained := due == w.dueFrom(o, o.sent()) || !o.stamped() && due >= w.dueFrom(o, f.clock)
 	for _, other := range w.byID[o.id] {
-		if other.serial < o.serial && !other.bad && other.txn.counts() && other.record.Partition == o.record.Partition {
+		if other.serial < o.serial && !other.inert && other.txn.counts() && other.record.Partition == o.record.Partition {
 			last, explained = other, explained || other.everyMs == o.everyMs && (other.due == due || other.resent && w.dueFrom(other, other.sent()) == due || w.excused())
 		}
 	}

@@ -52,11 +52,11 @@ type standing struct {
 	filtered      int64 // that copy has been through the commands below this offset
 	movedBy       *order
 
-	sentAt    int64                // in true time
-	writtenAt int                  // moment
-	clocks    [maxRelays + 1]int64 // how late each relay could have thought it was, then
-	arrivedBy int64                // likewise for any relay, when it became readable
-	unordered bool
+	sentAt           int64                // in true time
+	writtenAt        int                  // moment
+	clocks           [maxRelays + 1]int64 // how late each relay could have thought it was, then
+	arrivedBy        int64                // likewise for any relay, when it became readable
+	unordered, inert bool
 
 	// Kafka's losses and operators' resets excuse some things. A revivable order
 	// may outlive what superseded it, and a weak one may fail to supersede.
@@ -73,6 +73,8 @@ func (w *world) latestClock() int64 {
 }
 
 func (w *world) enrol(o *order) {
+	// One that can only be a dead letter replaces nothing, but by the first version of the rules.
+	o.inert = o.bad || !o.cancel && o.timing == header.Untimed && o.everyMs == 0 && !w.policy.HasDefaultDelay && !w.group.sticky
 	if o.move {
 		w.moves[o.id] = append(w.moves[o.id], o)
 	} else if o.id != "" {
@@ -120,7 +122,7 @@ func (o *order) expired(due, clock int64) bool {
 // follows reports whether later is a record or cancel of o's id that surely comes after it.
 func (w *world) follows(later, o *order) bool {
 	switch {
-	case o.id == "" || later.id != o.id || o.bad || later.bad || !later.txn.counts():
+	case o.id == "" || later.id != o.id || o.inert || later.inert || !later.txn.counts():
 		return false
 	case later.record.Partition == o.record.Partition:
 		return later.serial > o.serial
@@ -132,7 +134,7 @@ func (w *world) follows(later, o *order) bool {
 // rivals reports whether two records of an id are in an order that only the relays
 // know, as the broker did not stamp both.
 func (w *world) rivals(a, b *order) bool {
-	return a.id == b.id && !a.bad && !b.bad && a.txn.counts() && a.record.Partition != b.record.Partition &&
+	return a.id == b.id && !a.inert && !b.inert && a.txn.counts() && a.record.Partition != b.record.Partition &&
 		!w.policy.ProducerTimestamps && (!a.stamped() || !b.stamped())
 }
 
@@ -147,7 +149,7 @@ func (w *world) judgeSurvivors() {
 		return
 	}
 	for id, orders := range w.byID {
-		valid := func(o *order) bool { return !o.bad && o.txn.counts() }
+		valid := func(o *order) bool { return !o.inert && o.txn.counts() }
 		explains := func(o *order) bool {
 			return valid(o) && (o.cancel || o.concludedAt != 0 || o.due > w.now || o.due == 0 || w.mayBeFiltered(o) || o.expiresAt > 0 && o.everyMs > 0)
 		}
@@ -200,7 +202,7 @@ func (w *world) judgeCommit(f *flight, p *part) {
 		}
 		o.place, o.unordered = write.Record.Offset, o.unordered || write.Reason == partition.Retry
 		if o.due == 0 && o.timed {
-			if o.due = partition.Parse(&p.next, write.Record).Due; o.due < w.dueFrom(o, f.clock) || !w.clocksDiffer && o.due != w.dueFrom(o, f.clock) {
+			if o.due = partition.Parse(&p.next, write.Record).Due; !o.adrift && (o.due < w.dueFrom(o, f.clock) || !w.clocksDiffer && o.due != w.dueFrom(o, f.clock)) {
 				w.failf("promise 1: %v was given the time %d at %d", o, o.due, f.clock)
 			}
 		}

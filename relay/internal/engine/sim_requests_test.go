@@ -152,7 +152,7 @@ func (r *relay) listOffsets(request *engine.ListOffsets) {
 
 // consumer hands over one fetch at a time.
 type consumer struct {
-	id      engine.ConsumerID
+	id      engine.Purpose
 	cursors []*cursor
 	waiting bool
 }
@@ -163,7 +163,7 @@ type cursor struct {
 	failed bool
 }
 
-func (r *relay) consumer(id engine.ConsumerID) *consumer {
+func (r *relay) consumer(id engine.Purpose) *consumer {
 	at := slices.IndexFunc(r.consumers, func(c *consumer) bool { return c.id == id })
 	if at < 0 {
 		at, r.consumers = len(r.consumers), append(r.consumers, &consumer{id: id})
@@ -176,11 +176,11 @@ func (r *relay) subscribe(request *engine.Subscribe) {
 	if slices.ContainsFunc(c.cursors, func(other *cursor) bool { return other.Partition == request.Partition }) {
 		w.failf("relay %d subscribes twice to p%d", r.number, request.Partition)
 	}
-	w.seen[map[engine.Purpose]string{engine.Reload: "reload", engine.Backfill: "backfill", engine.Lookout: "lookout"}[c.id.Purpose]]++
-	if c.id.Purpose != engine.Lookout {
+	w.seen[map[engine.Purpose]string{engine.Reload: "reload", engine.Backfill: "backfill", engine.Lookout: "lookout"}[c.id]]++
+	if c.id != engine.Lookout {
 		w.subscriptions++
 	}
-	w.logf("relay %d subscribes to p%d at %d, for purpose %d", r.number, request.Partition, request.Offset, c.id.Purpose)
+	w.logf("relay %d subscribes to p%d at %d, for purpose %d", r.number, request.Partition, request.Offset, c.id)
 	c.cursors = append(c.cursors, &cursor{Subscription: request.Subscription, next: request.Offset})
 }
 
@@ -204,12 +204,12 @@ func (r *relay) fetch(c *consumer) bool {
 		fetched := kafka.Fetched{Subscription: at.Subscription, HighWatermark: l.end()}
 		if at.failed = at.next < l.start || !w.calm && w.oneIn(200); at.failed {
 			fetched.Err = kerr.OffsetOutOfRange
-		} else if fetched.Records = l.fetch(at.next, size, c.id.Purpose == engine.Lookout); len(fetched.Records) == 0 {
+		} else if fetched.Records = l.fetch(at.next, size, c.id == engine.Lookout); len(fetched.Records) == 0 {
 			continue
 		} else {
 			at.next = fetched.Records[len(fetched.Records)-1].Offset + 1
 		}
-		w.logf("relay %d fetches p%d to %d, for purpose %d: %v", r.number, l.number, at.next, c.id.Purpose, fetched.Err)
+		w.logf("relay %d fetches p%d to %d, for purpose %d: %v", r.number, l.number, at.next, c.id, fetched.Err)
 		all = append(all, fetched)
 	}
 	if len(all) > 0 {

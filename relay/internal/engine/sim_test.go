@@ -220,7 +220,7 @@ func (w *world) settingsFor(policy partition.Policy) engine.Settings {
 		Rules:       catalog.Rules{Routes: []catalog.Route{{Source: "delay-{name}", Target: "{name}"}}, DeadLetters: deadLetterTopic},
 		CheckTarget: checkTarget, RetryFor: span(policy.RetryForMs),
 		Hasher: kgo.StickyKeyPartitioner(nil).ForTopic(""), KeepPartition: true,
-		ProducerTimestamps: policy.ProducerTimestamps, Compression: compression.Auto,
+		ProducerTimestamps: policy.ProducerTimestamps, Transactional: true, Compression: compression.Auto,
 		CommitInterval: span(pick[int64](w, 0, 0, 4)), TransactionTimeout: 10 * time.Second,
 		MaxTransactionWrites: pick(w, 1, 2, 5, 100, 100), MaxTransactionBytes: pick(w, 300, 64_000, 64_000),
 	}

@@ -167,7 +167,7 @@ func (r *relay) write(f *flight) {
 				o := w.orderOf(write.Record)
 				w.race(part.log, o)
 				w.append(part.log, entry{Record: write.Record, txn: f.txn, order: o})
-				f.Parts[i].Appended(&write, true)
+				f.Parts[i].Appended(&write)
 				w.logf("relay %d appends p%d@%d", r.number, part.log.number, write.Record.Offset)
 			}
 		}
@@ -219,6 +219,9 @@ func (r *relay) commitOffsets(f *flight) {
 		part.next = f.Parts[i].Next
 		part.commit = commit{offset: part.next.Low, metadata: part.next.Metadata(), epoch: f.Parts[i].LeaderEpoch}
 		part.log.unstable[r.group]++
+	}
+	if w.oneIn(2) {
+		r.handle(&engine.TransactionEnding{Request: f.Transact})
 	}
 	r.phase(f, w.conditions.latencyMs, func() {
 		w.logf("relay %d commits", r.number)

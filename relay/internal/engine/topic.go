@@ -157,7 +157,7 @@ func (e *Engine) policyOf(facts *catalog.Topic) partition.Policy {
 		ProducerTimestamps: s.ProducerTimestamps,
 		StepAside:          len(s.Rules.AllowTargets) > 0, RetryForMs: s.RetryFor.Milliseconds(),
 		RetentionMs: facts.RetentionMs, RetentionBytes: facts.RetentionBytes, MaxBatchBytes: facts.MaxBatchBytes,
-		MixedGroup: e.member.assignment == nil,
+		Transactional: s.Transactional, MixedGroup: e.member.assignment == nil,
 	}
 }
 

@@ -24,6 +24,23 @@ type producer struct {
 	// throttledUntil is when a quota lets it send again, as a time since born.
 	throttledUntil atomic.Int64
 	born           time.Time
+
+	epoch producerEpoch // as of its last transaction's end
+	// bumpsEpoch means that the end raised it, which shows the newer protocol of KIP-890.
+	bumpsEpoch bool
+}
+
+type producerEpoch struct {
+	id     int64
+	number int16
+}
+
+// currentEpoch matches no other if the client has lost its id.
+func (p *producer) currentEpoch() (epoch producerEpoch) {
+	ctx, cancel := context.WithTimeout(p.client.Context(), time.Second)
+	defer cancel()
+	epoch.id, epoch.number, _ = p.client.ProducerID(ctx)
+	return epoch
 }
 
 // ThrottleHook is told each delay that a broker imposes for a quota.
@@ -71,7 +88,7 @@ func newProducer(ctx context.Context, config *ProducerConfig, id transactionalID
 
 	// The client can ignore a context, but not its own end.
 	stop := context.AfterFunc(ctx, cancel)
-	if _, _, err = p.client.ProducerID(ctx); !stop() {
+	if p.epoch.id, p.epoch.number, err = p.client.ProducerID(ctx); !stop() {
 		err = ctx.Err()
 	}
 	if err != nil {

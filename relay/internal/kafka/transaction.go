@@ -3,10 +3,8 @@ package kafka
 import (
 	"context"
 	"errors"
-	"slices"
 	"time"
 
-	"github.com/twmb/franz-go/pkg/kerr"
 	"github.com/twmb/franz-go/pkg/kgo"
 	"github.com/twmb/franz-go/pkg/kmsg"
 
@@ -39,6 +37,16 @@ type Transaction struct {
 	Catalog *catalog.Catalog
 	// Stall is how long it may go with no acknowledgement, unless a quota is why.
 	Stall time.Duration
+	// RoundTrip is how long a request takes, or 0 if too little to be worth overlapping any.
+	RoundTrip time.Duration
+	// Ending is then called, from any goroutine, about a round trip before the outcome.
+	Ending func()
+}
+
+func (t *Transaction) ending() {
+	if t.RoundTrip > 0 {
+		t.Ending()
+	}
 }
 
 // Part is one delay partition's batch.
@@ -88,7 +96,9 @@ func (ps *Producers) run(p *producer, t *Transaction) Outcome {
 	}
 
 	// Ending a transaction commits it even if a record was refused, so look first.
+	awaitCommit := ps.commitEarly(p, t, s.deadline)
 	produced, failed := s.send(t.Parts)
+	committedEarly := awaitCommit()
 	outcome := Outcome{Result: Aborted, Produced: produced}
 	if failed {
 		for _, to := range produced {
@@ -97,7 +107,7 @@ func (ps *Producers) run(p *producer, t *Transaction) Outcome {
 			}
 		}
 		if !outcome.ProducerLost && p.session != nil {
-			_, err := p.end(context.Background(), kgo.TryAbort, s.deadline)
+			_, err := p.end(s.deadline, func() (bool, error) { return p.session.End(context.Background(), kgo.TryAbort) })
 			outcome.ProducerLost = err != nil
 		}
 		return outcome
@@ -105,18 +115,27 @@ func (ps *Producers) run(p *producer, t *Transaction) Outcome {
 	for i := range t.Parts {
 		for j := range t.Parts[i].Writes {
 			if write := &t.Parts[i].Writes[j]; write.Kind == partition.Append {
-				t.Parts[i].Appended(write, p.session != nil)
+				t.Parts[i].Appended(write)
 			}
 		}
 	}
 
 	committed := true
-	if p.session == nil {
+	switch {
+	case p.session == nil:
+		t.ending()
 		outcome.Err = ps.commitPlainly(p, t)
-	} else {
-		committed, outcome.Err = p.end(kgo.PreTxnCommitFnContext(context.Background(), func(request *kmsg.TxnOffsetCommitRequest) error {
+	case committedEarly:
+		t.ending()
+		_, outcome.Err = p.end(s.deadline, func() (bool, error) { return true, p.client.EndTransaction(context.Background(), kgo.TryCommit) })
+	default:
+		ctx := kgo.PreTxnCommitFnContext(context.Background(), func(request *kmsg.TxnOffsetCommitRequest) error {
+			if t.RoundTrip > 0 {
+				time.AfterFunc(t.RoundTrip, t.Ending)
+			}
 			return ps.fillCommit(request, t.Generation.Through(ps.Generation()), t.Parts)
-		}), kgo.TryCommit, s.deadline)
+		})
+		committed, outcome.Err = p.end(s.deadline, func() (bool, error) { return p.session.End(ctx, kgo.TryCommit) })
 	}
 	switch {
 	case outcome.Err != nil:
@@ -131,78 +150,17 @@ func (ps *Producers) run(p *producer, t *Transaction) Outcome {
 
 // end gives up in time even where the client ignores its context. The broker aborts
 // only some time after the deadline, so a commit that is a little late is still tried.
-func (p *producer) end(ctx context.Context, how kgo.TransactionEndTry, deadline time.Time) (bool, error) {
+func (p *producer) end(deadline time.Time, request func() (committed bool, err error)) (bool, error) {
 	const least = 3 * time.Second
 	timer := time.AfterFunc(max(time.Until(deadline), least), p.cancel)
-	committed, err := p.session.End(ctx, how)
+	committed, err := request()
 	if !timer.Stop() {
 		return false, ErrNotAcknowledged
 	}
+	if err == nil {
+		before := p.epoch
+		p.epoch = p.currentEpoch()
+		p.bumpsEpoch = committed && p.epoch.id == before.id && p.epoch.number == before.number+1
+	}
 	return committed, err
-}
-
-func (ps *Producers) fillCommit(request *kmsg.TxnOffsetCommitRequest, generation Generation, parts []Part) error {
-	if generation.MemberID == "" || generation.Number < 0 {
-		return kerr.UnknownMemberID // the broker would check nothing
-	}
-	request.InstanceID, request.MemberID, request.Generation = &ps.InstanceID, generation.MemberID, generation.Number
-	for _, part := range parts {
-		at := slices.IndexFunc(request.Topics, func(t kmsg.TxnOffsetCommitRequestTopic) bool { return t.Topic == part.Topic })
-		if at < 0 {
-			at = len(request.Topics)
-			request.Topics = append(request.Topics, kmsg.TxnOffsetCommitRequestTopic{Topic: part.Topic, TopicID: part.Next.TopicID})
-		}
-		request.Topics[at].Partitions = append(request.Topics[at].Partitions, kmsg.TxnOffsetCommitRequestTopicPartition{
-			Partition: part.Partition, Offset: part.Next.Low, LeaderEpoch: part.LeaderEpoch, Metadata: new(part.Next.Metadata()),
-		})
-	}
-	return nil
-}
-
-// commitPlainly commits without a transaction. The records are out by now, so it
-// follows the member through a rebalance rather than have them written again. That
-// is safe, since no partition is given up while its batch is in flight.
-func (ps *Producers) commitPlainly(p *producer, t *Transaction) error {
-	ctx, cancel := context.WithTimeout(p.client.Context(), ps.TransactionTimeout)
-	defer cancel()
-	for generation := t.Generation; ; generation = ps.Generation() {
-		if generation.MemberID != t.Generation.MemberID {
-			return kerr.UnknownMemberID
-		}
-		err := ps.commitOnce(ctx, p, generation, t.Parts)
-		if ctx.Err() != nil || !errors.Is(err, kerr.RebalanceInProgress) && !errors.Is(err, kerr.IllegalGeneration) {
-			return err
-		}
-		time.Sleep(20 * time.Millisecond)
-	}
-}
-
-func (ps *Producers) commitOnce(ctx context.Context, p *producer, generation Generation, parts []Part) error {
-	var same kmsg.TxnOffsetCommitRequest
-	if err := ps.fillCommit(&same, generation, parts); err != nil {
-		return err
-	}
-	request := kmsg.NewPtrOffsetCommitRequest()
-	request.Group, request.MemberID, request.Generation, request.InstanceID = ps.Group, same.MemberID, same.Generation, same.InstanceID
-	for _, from := range same.Topics {
-		topic := kmsg.OffsetCommitRequestTopic{Topic: from.Topic, TopicID: from.TopicID}
-		for _, c := range from.Partitions {
-			topic.Partitions = append(topic.Partitions, kmsg.OffsetCommitRequestTopicPartition{
-				Partition: c.Partition, Offset: c.Offset, LeaderEpoch: c.LeaderEpoch, Metadata: c.Metadata,
-			})
-		}
-		request.Topics = append(request.Topics, topic)
-	}
-	response, err := request.RequestWith(ctx, p.client)
-	if err != nil {
-		return err
-	}
-	for _, topic := range response.Topics {
-		for _, c := range topic.Partitions {
-			if err := kerr.ErrorForCode(c.ErrorCode); err != nil {
-				return err
-			}
-		}
-	}
-	return nil
 }

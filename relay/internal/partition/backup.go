@@ -169,7 +169,7 @@ func (b *planner) writeBackups() {
 		if !b.control(backup.value(), BackUp, NoOffset) {
 			return
 		}
-		if b.BacksUp, p.backups.nonce, p.backups.stamp = true, backup.Nonce, nil; len(backup.Layout) > 0 {
+		if b.Backups, p.backups.nonce, p.backups.stamp = b.Backups+1, backup.Nonce, nil; len(backup.Layout) > 0 {
 			b.layoutBelow = backup.Layout[len(backup.Layout)-1].End()
 		}
 		if len(rest) == 0 || b.full() && !b.limit.Last {
@@ -182,7 +182,7 @@ func (b *planner) writeBackups() {
 // noteBackups follows the batch's commit.
 func (b *Batch) noteBackups() {
 	p := b.p
-	if b.BacksUp {
+	if b.Backups > 0 {
 		p.backups.at, p.backups.offset, p.backups.bytesBefore = b.now, b.Appends.Last, p.state.Ages.Bytes
 	}
 	if b.taken.Len() > 0 {

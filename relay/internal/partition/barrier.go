@@ -197,7 +197,7 @@ func (t *Topic) EndOffsetsNeeded(now int64) iter.Seq[int32] {
 // meanwhile, so that its end clears all that has come due, and not just this record.
 func (p *Partition) needsEndOffset(now int64) (asOf int64, hasID bool) {
 	const repeatMs = 200
-	if p.inFlight != nil || p.role == Standby {
+	if p.inFlight != nil && !p.inFlight.ending || p.role == Standby {
 		return math.MinInt64, false // a later request clears more
 	}
 	h, ok := p.head()
@@ -222,7 +222,7 @@ func (p *Partition) readThrough(hasID bool) int64 {
 	case p.coverage != covered:
 		return math.MinInt64
 	}
-	return min(p.barrier.latestHigh.through(), p.topic.scanned.through()) // scan-before-delivery
+	return min(p.barrier.latestHigh.through(), p.topic.cleared) // scan-before-delivery
 }
 
 // Requested notes that a partition's end offset is being asked for.
@@ -258,7 +258,7 @@ func (t *Topic) EndOffset(request EndOffsetRequest, number int32, end int64) {
 // forgetEndOffsets is for a clock that has stepped back. A request then vouches for
 // times that are still to come, in which a cancel may yet be written.
 func (t *Topic) forgetEndOffsets() {
-	t.voidThrough, t.scanned = t.store.tick(), EndOffsetRequest{}
+	t.voidThrough, t.scanned, t.cleared = t.store.tick(), EndOffsetRequest{}, math.MinInt64
 	for number := range t.trackers {
 		tr := &t.trackers[number]
 		tr.requested, tr.scans[MainScan].barrier = EndOffsetRequest{}, readBarrier{}

@@ -80,15 +80,10 @@ type Result struct {
 
 // Appended notes the offset that Kafka gave to an append. A backup settles nothing,
 // so no later owner has to read as far, which could mean waiting for a producer.
-func (r *Result) Appended(w *Write, transactional bool) {
+func (r *Result) Appended(w *Write) {
 	if r.Appends.Add(w.Record.Offset); w.Reason != BackUp {
 		r.Next.Appended(w.Record.Offset)
-		return
 	}
-	if r.Next.BackupOffsets == 0 && transactional {
-		r.Next.BackupOffsets++ // the marker
-	}
-	r.Next.BackupOffsets++
 }
 
 // Batch is one partition's part in a transaction. Its records stay pending while it
@@ -97,8 +92,8 @@ type Batch struct {
 	// Writes may be read by another goroutine until the batch ends.
 	Writes []Write
 	Result
-	// BacksUp means that it has a backup, whose [Stamp] will follow.
-	BacksUp bool
+	// Backups counts those among its writes. A [Stamp] will follow if there are any.
+	Backups int64
 	// Bytes and Deliveries are what it has used of its [Limit].
 	Bytes, Deliveries int
 
@@ -118,6 +113,7 @@ type Batch struct {
 	tick                             uint64   // when it was planned
 	position, looked                 int64    // the partition's, then
 	carrying                         carrying // likewise
+	ending                           bool     // only its transaction's last request is left
 	rebuilds                         bool     // the store is of no use under Next
 	now                              int64
 }
@@ -133,6 +129,10 @@ func (p *Partition) newBatch(now int64) *Batch {
 	}
 	return b
 }
+
+// Ending says that the batch's transaction is about to end, so that the next one's
+// barrier can travel beside that request.
+func (b *Batch) Ending() { b.ending = !b.appends() }
 
 // Commit ends a batch that Kafka has committed. It reports whether the partition
 // must be resumed again before any other use.
@@ -199,7 +199,7 @@ func (b *Batch) apply() {
 func (b *Batch) Abort() {
 	p := b.p
 	b.noteAppends(false)
-	if b.BacksUp {
+	if b.Backups > 0 {
 		p.BackUpSoon()
 		p.backups.nonce = 0
 	}

@@ -154,8 +154,13 @@ func (p *Partition) readCommand(c Command, r *ParsedRecord, now int64) {
 }
 
 // Controls returns the commands that are in force.
-func (p *Partition) Controls() offsets.Controls {
-	controls := p.state.Controls
-	controls.Filters = int64(len(p.state.Filters) + len(p.state.Moves))
-	return controls
+func (p *Partition) Controls() offsets.Controls { return p.state.Controls }
+
+// Filters returns how many cancels and moves have yet to reach all that is pending.
+func (p *Partition) Filters() int {
+	count := len(p.state.Moves)
+	for _, f := range p.state.Filters {
+		count += int(intOf(!f.Passed))
+	}
+	return count
 }

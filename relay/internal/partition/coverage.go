@@ -2,6 +2,7 @@ package partition
 
 import (
 	"maps"
+	"math"
 	"slices"
 
 	"example.com/kdelay/offsets"
@@ -122,8 +123,10 @@ func (t *Topic) startBackfill(partitions []*Partition, now int64) {
 		return // where the main scan starts is not known yet
 	}
 	t.startScan(Backfill, partitions, backfilling, now)
+	t.cleared = t.scanned.through() // what was applied early has missed them
 	for number := range trackers {
 		main := &trackers[number].scans[MainScan]
+		main.earlyAsOf = 0
 		trackers[number].scans[Backfill] = partitionScan{active: main.active, position: NoOffset, end: main.applied()}
 	}
 }
@@ -148,7 +151,7 @@ func (t *Topic) finishBackfill() {
 func (t *Topic) StopScan(kind ScanKind) {
 	if kind == MainScan {
 		t.StopScan(Backfill)
-		t.blockedTick, t.scanned = 0, EndOffsetRequest{}
+		t.blockedTick, t.scanned, t.cleared = 0, EndOffsetRequest{}, math.MinInt64
 	}
 	t.scans[kind] = idScan{}
 	for number := range t.trackers {

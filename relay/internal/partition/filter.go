@@ -140,7 +140,11 @@ func (p *Partition) applyFilters(record *kgo.Record, r *ParsedRecord, now int64)
 			p.filterIndex.add(f)
 		}
 	}
-	m := p.moveOf(r)
+	var m *move
+	movable := r.Err == nil && (!r.needsDefaultDelay() || p.topic.HasDefaultDelay)
+	if movable {
+		m = p.moveOf(r)
+	}
 	applyMove := func() {
 		if m != nil && m.follows(r.Moved) {
 			r.moveTo(m.Due, m.Rank)
@@ -158,7 +162,7 @@ func (p *Partition) applyFilters(record *kgo.Record, r *ParsedRecord, now int64)
 		switch {
 		case !f.Matches(record, r):
 		case f.Action != CancelAll:
-			if r.Err == nil && p.applyMove(f, r, now) {
+			if movable && p.applyMove(f, r, now) {
 				verdict = Moved
 			}
 		// Low can pass the filter and not the copy. Or a replay could see the moves in another order.
@@ -241,7 +245,7 @@ func (p *Partition) firstUnapplied() int64 {
 	s := &p.state
 	first := s.Position
 	for _, f := range s.Filters {
-		if f.Origin >= s.Controls.Applied {
+		if f.Origin >= s.Controls.Applied && !f.Passed {
 			first = min(first, f.Origin)
 			break
 		}

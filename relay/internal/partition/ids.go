@@ -129,6 +129,7 @@ func (p *Partition) takeID(r *ParsedRecord, size, now int64) bool {
 	if len(p.state.Moves) > 0 {
 		p.followMove(key, r)
 	}
+	p.noteContest(r.Origin, holders)
 	s.scratch = next.appendTo(s.scratch[:0])
 	for _, other := range holders {
 		s.scratch = other.appendTo(s.scratch)

@@ -43,8 +43,14 @@ type partitionScan struct {
 	active        bool
 	position, end int64     // the next offset to scan, and the first that is not wanted
 	events        []idEvent // scanned and not yet applied, in order
+	skip          skip
 	barrier       readBarrier
 	arrivalWait   backoff // for the arrival of the first event
+
+	// Events that wait for read-before-scan are also applied early, once after each barrier
+	// that the served partitions reach. That is enough for what was due by then.
+	early     int
+	earlyAsOf uint64
 }
 
 // applied returns the offset below which every record has had its effect.
@@ -114,8 +120,8 @@ func (t *Topic) ToScan(kind ScanKind) (numbers []int32, fromMs int64) {
 }
 
 // ScanFrom takes a partition's first offset and the one that [Topic.ToScan] asked
-// for, and returns the offset to scan it from.
-func (t *Topic) ScanFrom(kind ScanKind, number int32, logStart, byTime int64) int64 {
+// for, and sets [Topic.ScanPosition].
+func (t *Topic) ScanFrom(kind ScanKind, number int32, logStart, byTime int64) {
 	tr, from := &t.trackers[number], byTime
 	for _, a := range tr.arrivals {
 		if t.changesRanks(a, kind) {
@@ -125,21 +131,34 @@ func (t *Topic) ScanFrom(kind ScanKind, number int32, logStart, byTime int64) in
 	if tr.rankedFrom = max(tr.rankedFrom, from); kind == MainScan {
 		tr.rankedFrom = from
 	}
-	tr.scans[kind].position = from
-	tr.scans[kind].barrier.reach(from)
-	return from
+	s := &tr.scans[kind]
+	s.position, s.skip = from, t.skipFor(kind, tr)
+	s.skipAhead()
 }
 
-// Scan takes a partition's next records, as for [Partition.Ingest].
-func (t *Topic) Scan(kind ScanKind, number int32, records []*kgo.Record) {
+// ScanPosition returns the next offset that a scan needs of a partition, or NoOffset.
+func (t *Topic) ScanPosition(kind ScanKind, number int32) int64 {
+	return t.trackers[number].scans[kind].position
+}
+
+// Scan takes a partition's next records, as for [Partition.Ingest]. It reports whether
+// the reading should jump to [Topic.ScanPosition].
+func (t *Topic) Scan(kind ScanKind, number int32, records []*kgo.Record) (jump bool) {
 	tr, now := &t.trackers[number], t.store.tick()
 	if kind == Backfill {
 		now = t.scans[kind].session // all that it wants had been scanned by then
 	}
 	s := &tr.scans[kind]
 	for _, record := range records {
-		if s.position = record.Offset + 1; record.Offset >= s.end {
-			return
+		if record.Offset < s.position {
+			continue
+		}
+		if s.position = record.Offset; s.skipAhead() {
+			jump = true
+			continue
+		}
+		if s.position++; record.Offset >= s.end {
+			return false
 		}
 		if record.Attrs.IsControl() {
 			continue
@@ -148,7 +167,7 @@ func (t *Topic) Scan(kind ScanKind, number int32, records []*kgo.Record) {
 		r := parseBy(cmp.Or(rules, header.LatestRules), t.ID, record)
 		if a, ok := parseArrival(record, &r); ok && t.scanArrival(tr, a) {
 			t.StopScan(MainScan)
-			return
+			return false
 		}
 		queue := func(r *ParsedRecord, unsure header.Rules) {
 			if event, ok := t.eventOf(record, r); ok {
@@ -159,7 +178,7 @@ func (t *Topic) Scan(kind ScanKind, number int32, records []*kgo.Record) {
 		}
 		// Few records depend on the rules, so only those wait for the partition's commit to tell.
 		if rules == 0 {
-			if older := parseBy(header.Rules1, t.ID, record); !bytes.Equal(older.ID, r.ID) || older.Cancel != r.Cancel || r.Move {
+			if older := parseBy(header.Rules1, t.ID, record); !bytes.Equal(older.ID, r.ID) || older.Cancel != r.Cancel || r.Move || r.ID != nil && r.needsDefaultDelay() {
 				queue(&older, header.Rules1)
 				queue(&r, r.Rules)
 				continue
@@ -167,10 +186,11 @@ func (t *Topic) Scan(kind ScanKind, number int32, records []*kgo.Record) {
 		}
 		queue(&r, 0)
 	}
+	return jump && s.position > records[len(records)-1].Offset+1
 }
 
 func (t *Topic) eventOf(record *kgo.Record, r *ParsedRecord) (idEvent, bool) {
-	if r.ID == nil || r.Copied {
+	if r.ID == nil || r.Copied || r.needsDefaultDelay() && !t.HasDefaultDelay {
 		return idEvent{}, false
 	}
 	event := idEvent{
@@ -211,16 +231,17 @@ func (t *Topic) applyEvents(kind ScanKind, now int64) (more bool) {
 	if t.scans[kind].session == 0 {
 		return false
 	}
-	budget, readAsOf := maxEventsAtOnce, uint64(math.MaxUint64)
+	latest := EndOffsetRequest{At: Never, tick: math.MaxUint64}
+	budget, readAsOf, oldest, cleared := maxEventsAtOnce, latest, latest, int64(Never)
 	for _, p := range t.held {
-		if !p.servedBy(kind) {
-			continue
-		}
-		if readAsOf = min(readAsOf, p.barrier.latestHigh.tick); len(p.pendingCancels)+len(p.deferredCancels)+len(p.state.Moves) >= maxIDEvents {
-			readAsOf = 0
+		switch {
+		case !p.servedBy(kind):
+		case len(p.pendingCancels)+len(p.deferredCancels)+len(p.state.Moves) >= maxIDEvents:
+			readAsOf = EndOffsetRequest{}
+		case p.barrier.latestHigh.tick < readAsOf.tick:
+			readAsOf = p.barrier.latestHigh
 		}
 	}
-	oldest := EndOffsetRequest{tick: math.MaxUint64}
 	for number := range t.trackers {
 		tr := &t.trackers[number]
 		s := &tr.scans[kind]
@@ -228,26 +249,58 @@ func (t *Topic) applyEvents(kind ScanKind, now int64) (more bool) {
 			continue
 		}
 		for ; len(s.events) > 0 && budget > 0; budget-- {
-			if s.events[0].tick >= readAsOf {
+			if s.events[0].tick >= readAsOf.tick {
 				t.blockedTick = max(t.blockedTick, s.events[0].tick)
 				break
 			}
 			if !t.applyEvent(kind, tr, &s.events[0], now) {
 				break
 			}
-			s.events[0], s.events = idEvent{}, s.events[1:]
+			s.events[0], s.events, s.earlyAsOf = idEvent{}, s.events[1:], 0
 			t.scans[kind].queued--
 		}
 		if s.barrier.reach(s.applied()); s.barrier.latestHigh.tick < oldest.tick {
 			oldest = s.barrier.latestHigh
 		}
+		if kind == MainScan {
+			cleared = min(cleared, t.applyEarly(tr, readAsOf, &budget, now))
+		}
 	}
 	if kind == MainScan {
-		t.scanned = oldest
+		t.scanned, t.cleared = oldest, max(t.cleared, cleared)
 	} else {
 		t.finishBackfill()
 	}
 	return budget == 0
+}
+
+// applyEarly returns the latest due time for which a partition's events have all had
+// their effect. One that was written by then can only supersede a record that was too,
+// and the served partitions have been read as of readAsOf. So deliveries need not wait
+// a round trip for the events that came while the end offsets were on their way.
+func (t *Topic) applyEarly(tr *tracker, readAsOf EndOffsetRequest, budget *int, now int64) (cleared int64) {
+	s := &tr.scans[MainScan]
+	cleared = s.barrier.latestHigh.through()
+	// All that is ahead was asked for after that, so none could help if the first does not.
+	if len(s.events) == 0 || len(s.events) > maxEventsAtOnce || len(s.barrier.ahead) == 0 || s.barrier.ahead[0].tick > readAsOf.tick {
+		return cleared
+	}
+	if s.earlyAsOf != readAsOf.tick {
+		s.earlyAsOf, s.early = readAsOf.tick, 0
+	}
+	for _, e := range s.barrier.ahead {
+		if e.tick > readAsOf.tick || e.end > s.position {
+			continue
+		}
+		for ; s.early < len(s.events) && s.events[s.early].offset < e.end; s.early++ {
+			if *budget == 0 || !t.applyEvent(MainScan, tr, &s.events[s.early], now) {
+				return cleared
+			}
+			*budget--
+		}
+		cleared = max(cleared, e.At)
+	}
+	return cleared
 }
 
 // applyEvent reports false if the event must wait for its arrival or its rules.

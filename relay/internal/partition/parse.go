@@ -38,6 +38,12 @@ func (r *ParsedRecord) Key() offsets.Key {
 	return offsets.Key{Due: r.KeyTime, Origin: r.Origin, Offset: r.Offset}
 }
 
+// needsDefaultDelay reports that the record is a dead letter unless its topic has one. It
+// must then replace nothing. By the first version of the rules, it did.
+func (r *ParsedRecord) needsDefaultDelay() bool {
+	return r.KeyTime == offsets.Timeless && r.Rules >= header.Rules2 && r.Timing == header.Untimed && !r.Cancel && r.Repeat.IsZero()
+}
+
 // turn returns when the record is to leave, or 0 if it has no time.
 func (r *ParsedRecord) turn() int64 {
 	if r.Urgent() {

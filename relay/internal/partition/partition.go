@@ -65,7 +65,10 @@ type Partition struct {
 }
 
 // logEnd is a partition's high watermark at a time.
-type logEnd struct{ offset, atMs int64 }
+type logEnd struct {
+	offset, atMs int64
+	tick         uint64
+}
 
 // state is the part of a partition that is saved with its wheel. Its fields are
 // exported for gob.
@@ -94,10 +97,12 @@ type state struct {
 	// the broker stamped. Both are Never without any.
 	OldestWithID, OldestStamped int64
 	LastIndexed                 int64 // the highest offset in the id index
-	RequiredCancels             []requiredCancel
-	Arrivals                    arrivals
-	Ages                        ages
-	Heirs                       map[int64]heir
+	// FirstContested is the first offset of a move, or of an id that another partition has too.
+	FirstContested  int64
+	RequiredCancels []requiredCancel
+	Arrivals        arrivals
+	Ages            ages
+	Heirs           map[int64]heir
 
 	// Looked is the offset below which the store has had every control record.
 	Looked     int64
@@ -153,7 +158,7 @@ func (p *Partition) reset(checkpoint offsets.Checkpoint) {
 		TopicID: p.state.TopicID, Number: p.state.Number, IndexID: p.wheel.ID(), WheelID: p.wheel.ID(), Checkpoint: checkpoint,
 		Truncated: NoOffset,
 		Pending:   new(offsets.Set), WithID: new(offsets.Set), Evicted: noneEvicted(),
-		OldestWithID: Never, OldestStamped: Never, LastIndexed: NoOffset,
+		OldestWithID: Never, OldestStamped: Never, LastIndexed: NoOffset, FirstContested: Never,
 		Controls: checkpoint.Controls,
 	}
 	p.skipTo(checkpoint.Low)
@@ -227,6 +232,7 @@ func (p *Partition) admit(record *kgo.Record, r *ParsedRecord, now int64) bool {
 		p.readControl(record, r, true, now)
 	}
 	if r.Move {
+		s.FirstContested = min(s.FirstContested, r.Offset)
 		p.readMove(r, now)
 		return false
 	}
@@ -235,6 +241,9 @@ func (p *Partition) admit(record *kgo.Record, r *ParsedRecord, now int64) bool {
 		p.discard(r.Replaces, size)
 		p.cancelWritten(r.Replaces)
 		p.unread.originals.Remove(r.Replaces)
+	}
+	if r.needsDefaultDelay() && (!p.topic.HasDefaultDelay || s.Checkpoint.Settles(r.Key())) {
+		r.ID = nil // it is a dead letter, or its copy has the id
 	}
 	// settled-still-replaces: this comes before the test of the checkpoint.
 	if r.ID != nil && !p.takeID(r, size, now) {

@@ -80,7 +80,7 @@ func TestOnlyTheRelaysOwnTransactionMakesTheBarrierWaitForTheHighWatermark(t *te
 	const copyAt = 20
 	commit := func(b *partition.Batch) {
 		b.Writes[0].Record.Offset = copyAt
-		b.Appended(&b.Writes[0], true)
+		b.Appended(&b.Writes[0])
 		b.Commit()
 	}
 	for name, c := range map[string]struct {

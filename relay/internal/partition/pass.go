@@ -73,8 +73,9 @@ func (p *Partition) considerPass(now int64) {
 	}
 	a.checked = backoffFor(now, checkEveryMs)
 	p.dropMoves()
+	// An owner too waits for the commit. It may have lost the partition, to one whose copies raced the filter.
 	p.dropFilters(func(f *filter) bool {
-		return p.role == Standby && f.Origin < s.Controls.Applied && (f.Action != CancelAll || f.Passed)
+		return f.Origin < s.Controls.Applied && (f.Action != CancelAll || f.Passed)
 	})
 	var waiting []*filter
 	for _, f := range s.Filters {
@@ -128,7 +129,6 @@ func (p *Partition) finishPass() {
 	for _, f := range p.pass.filters {
 		f.Passed, f.Partly = !p.lacksRecordsOf(f), true
 	}
-	p.dropFilters(func(f *filter) bool { return f.Passed && p.role == Active })
 	p.pass = pass{wanted: p.pass.wanted}
 }
 

@@ -121,7 +121,7 @@ func (p *Partition) Plan(now int64, limit Limit, validator WriteValidator) *Batc
 	b.writeBackups()
 	switch {
 	case !p.serves():
-		if !b.BacksUp {
+		if b.Backups == 0 {
 			return nil
 		}
 		b.noteControls()
@@ -336,8 +336,8 @@ func (b *planner) advance() {
 // noteControls tells the commands that wait for the commit which of them are in force.
 func (b *planner) noteControls() {
 	if p, next := b.p, &b.Next; next.Epoch > 0 {
-		next.Controls, next.BackupOffsets = p.Controls(), 0
-		if next.Confirmed {
+		next.Controls, next.BackupOffsets = p.Controls(), b.Backups+intOf(b.Backups > 0 && p.topic.Transactional)
+		if next.Controls.Filters = int64(p.Filters()); next.Confirmed {
 			next.Controls.Applied = p.firstUnapplied()
 		}
 	}

@@ -36,7 +36,7 @@ func (r *Replay) Begin(number int32, start, end, now int64) int64 {
 	p.reset(*t.trackers[number].rules)
 	p.skipTo(max(p.state.Position, start))
 	// All that it reads counts as still being caught up with, so it misses no copy.
-	p.topic, p.readyAt, p.resumed = t, Never, logEnd{end, now}
+	p.topic, p.readyAt, p.resumed = t, Never, logEnd{offset: end, atMs: now}
 	t.hold(p)
 	return p.state.Position
 }
@@ -134,7 +134,10 @@ func (r *Replay) Apply(record *kgo.Record, now int64) (parsed ParsedRecord, verd
 
 // Controls returns the commands that are in force in a partition that was begun.
 func (r *Replay) Controls(number int32) offsets.Controls {
-	return r.topic.trackers[number].held.Controls()
+	p := r.topic.trackers[number].held
+	controls := p.Controls()
+	controls.Filters = int64(p.Filters())
+	return controls
 }
 
 // Pending returns the offsets of a partition that was begun which are pending, unless

@@ -90,7 +90,7 @@ func (t *Topic) Resume(p *Partition, log LogState, role Role, now int64) (Resump
 	c := &p.state.Checkpoint
 	*p = Partition{
 		store: p.store, wheel: p.wheel, state: p.state, topic: t, role: role, following: following{last: commit{log.Committed, log.Metadata}},
-		uncommitted: uncommitted, readyAt: max(c.Read, c.Wrote), resumed: logEnd{log.End, now}, lookTo: log.End,
+		uncommitted: uncommitted, readyAt: max(c.Read, c.Wrote), resumed: logEnd{log.End, now, p.store.tick()}, lookTo: log.End,
 		claiming: claiming{searching: from.searching, restores: from.source != fromStart || from.resetTo != NoOffset, founderEnd: NoOffset},
 		backups:  backups{wanted: true},
 	}

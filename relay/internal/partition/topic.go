@@ -23,6 +23,8 @@ type Policy struct {
 	// The topic's limits, or 0 where it has none.
 	RetentionMs, RetentionBytes int64
 	MaxBatchBytes               int
+	// Transactional means that each batch with appends is followed by a marker.
+	Transactional bool
 	// MixedGroup means that a relay of the first release is in the group, and must be
 	// able to read every checkpoint.
 	MixedGroup bool
@@ -54,6 +56,8 @@ type Topic struct {
 	// scanned is the latest request to whose end offsets the main scan has come in
 	// every partition, with every event applied.
 	scanned EndOffsetRequest
+	// cleared is the latest due time for which that scan has found all that supersedes.
+	cleared int64
 
 	now         int64 // as of the last Advance
 	voidThrough uint64
