@@ -95,7 +95,7 @@ func TestAfterAnOutageARepeatsLatestOccurrenceIsDeliveredIfItIsStillValid(t *tes
 	jobs := w.route("jobs", 1, stampedByBroker)
 	// The example in docs/headers.md, in minutes for seconds.
 	began := time.Now().Add(-21 * time.Minute).Truncate(time.Millisecond)
-	at := func(minutes time.Duration) string { return timeHeader(began.Add(minutes * time.Minute)) }
+	at := func(minutes int) string { return timeHeader(began.Add(time.Duration(minutes) * time.Minute)) }
 	w.produce(
 		record(jobs.delay, "valid", "delay-id=valid", "deliver-at="+at(10), "delay-repeat=10m", "delay-expires=8m"),
 		record(jobs.delay, "expired", "delay-id=expired", "deliver-at="+at(10), "delay-repeat=10m", "delay-expires=30s"),
