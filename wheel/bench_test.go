@@ -8,7 +8,6 @@ import (
 
 	"example.com/kdelay/wheel"
 	"example.com/kdelay/wheel/disk"
-	"example.com/kdelay/wheel/wheeltest"
 )
 
 func processCPU(b *testing.B) time.Duration {
@@ -35,11 +34,7 @@ func BenchmarkInAndOut(b *testing.B) {
 	w := store.NewWheel(func(int64) bool { return true })
 	lastSave := time.Now()
 	keepUp := func(now int64) {
-		for store.Upkeep(now) || store.AwaitsDisk() {
-			if store.AwaitsDisk() {
-				time.Sleep(time.Millisecond)
-			}
-		}
+		finishSteps(store, now)
 		if time.Since(lastSave) > time.Second && !store.Saving() {
 			store.Save(nil, now)
 			lastSave = time.Now()
@@ -75,7 +70,11 @@ func BenchmarkInAndOut(b *testing.B) {
 // BenchmarkIndex looks up a new key and sets it, as each record with an id does,
 // with the compactions that follow. Run it with -benchtime 3000000x.
 func BenchmarkIndex(b *testing.B) {
-	store, _, err := wheel.Open(wheeltest.NewMemory(), wheel.DefaultLimits())
+	backend, err := disk.Open(b.TempDir())
+	if err != nil {
+		b.Fatal(err)
+	}
+	store, _, err := wheel.Open(backend, wheel.DefaultLimits())
 	if err != nil {
 		b.Fatal(err)
 	}
@@ -86,9 +85,23 @@ func BenchmarkIndex(b *testing.B) {
 		if _, found := store.Get(key); found {
 			b.Fatal("found a key that was never set")
 		}
-		for store.Set(key, value); n%5000 == 0 && store.Upkeep(0); {
-			continue
+		if store.Set(key, value); n%5000 == 0 {
+			finishSteps(store, 0)
+		}
+		if n%500_000 == 0 && !store.Saving() {
+			store.Save(nil, 0)
 		}
 	}
+	if err := backend.Close(); err != nil {
+		b.Fatal(err)
+	}
 	b.ReportMetric(float64(processCPU(b)-before)/float64(b.N), "cpu-ns/item")
+}
+
+func finishSteps(store *wheel.Store, now int64) {
+	for store.Upkeep(now) || store.AwaitsDisk() {
+		if store.AwaitsDisk() {
+			time.Sleep(time.Millisecond)
+		}
+	}
 }

@@ -79,6 +79,7 @@ type sorter struct {
 	keys  []Key
 	items [][]byte
 	order []uint64
+	words words.Sorter
 }
 
 // join appends the items of pages in order. None is due before start.
@@ -94,7 +95,7 @@ func (s *sorter) join(dst []byte, pages [][]byte, start int64) []byte {
 			s.keys, s.items, page = append(s.keys, key), append(s.items, page[:end]), page[end:]
 		}
 	}
-	words.Sort(s.order, numberBits, func(a, b uint64) int { return s.keys[a&number].Compare(s.keys[b&number]) })
+	s.words.Sort(s.order, numberBits, func(a, b uint64) int { return s.keys[a&number].Compare(s.keys[b&number]) })
 	for _, word := range s.order {
 		dst = append(dst, s.items[word&number]...)
 	}

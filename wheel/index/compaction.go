@@ -1,6 +1,9 @@
 package index
 
-import "slices"
+import (
+	"math"
+	"slices"
+)
 
 // maxRuns is how many runs the index may have before it is behind.
 const maxRuns = 40
@@ -12,7 +15,7 @@ func (x *Index) Behind() bool { return len(x.runs) > maxRuns }
 // They serve lookups until it ends, so a crash costs only the work.
 type compaction struct {
 	inputs  []*run
-	cursors []runCursor
+	cursors []runCursor // oldest first, of the inputs that have entries left
 	output  *runBuilder
 	// obsolete is set only if the inputs start with the oldest run. Otherwise to
 	// drop a value would bring an older one back.
@@ -22,6 +25,7 @@ type compaction struct {
 // runCursor is what is left of a run: entries, then blocks.
 type runCursor struct {
 	entries, buffer []byte
+	high            uint64 // of the first entry's key
 	blocks          []*block
 }
 
@@ -89,31 +93,67 @@ func (x *Index) startCompaction(inputs []*run, obsolete func(value []byte) bool)
 // mergeSome merges about a chunk's worth, and reports whether there may be more.
 func (x *Index) mergeSome(c *compaction) bool {
 	for budget := x.blockBytes; budget > 0; {
-		var least Key
-		var newest *runCursor
-		for i := range c.cursors {
-			cursor := &c.cursors[i]
-			if len(cursor.entries) == 0 && !x.refill(cursor) {
-				continue
-			}
-			switch key := readKey(cursor.entries); {
-			case newest == nil || key.compare(least) < 0:
-				least, newest = key, cursor
-			case key == least:
-				_, newest.entries = readValue(newest.entries)
-				newest = cursor
+		for i := len(c.cursors) - 1; i >= 0; i-- {
+			if len(c.cursors[i].entries) == 0 && !x.refill(&c.cursors[i]) {
+				c.cursors = slices.Delete(c.cursors, i, i+1)
 			}
 		}
-		if newest == nil {
+		if len(c.cursors) == 0 {
 			return false
 		}
-		var value []byte
-		if value, newest.entries = readValue(newest.entries); c.obsolete == nil || !c.obsolete(value) {
-			x.extendRun(c.output, least, value)
+		for drained := false; budget > 0 && !drained; {
+			var entry []byte
+			entry, drained = takeLeast(c.cursors)
+			budget -= len(entry)
+			if c.obsolete != nil {
+				if value, _ := readValue(entry); c.obsolete(value) {
+					continue
+				}
+			}
+			x.extendRun(c.output, entry)
 		}
-		budget -= keyBytes + len(value)
 	}
 	return true
+}
+
+// takeLeast takes the lowest key from every cursor that has it, and returns its newest
+// entry. It reports whether that has left some cursor without entries.
+func takeLeast(cursors []runCursor) (entry []byte, drained bool) {
+	// Which cursor is next cannot be predicted, so it is found without a branch.
+	least, second, at := uint64(math.MaxUint64), uint64(math.MaxUint64), 0
+	for i := range cursors {
+		high := cursors[i].high
+		if high < least {
+			at = i
+		}
+		least, second = min(least, high), min(second, max(least, high))
+	}
+	if least < second {
+		entry = cursors[at].take()
+		return entry, len(cursors[at].entries) == 0
+	}
+
+	key := readKey(cursors[at].entries)
+	for i := range cursors {
+		if other := readKey(cursors[i].entries); other.compare(key) < 0 {
+			key = other
+		}
+	}
+	for i := range cursors {
+		if cursor := &cursors[i]; readKey(cursor.entries) == key {
+			entry = cursor.take()
+			drained = drained || len(cursor.entries) == 0
+		}
+	}
+	return entry, drained
+}
+
+func (c *runCursor) take() []byte {
+	entry := firstEntry(c.entries)
+	if c.entries = c.entries[len(entry):]; len(c.entries) > 0 {
+		c.high = readKey(c.entries).High
+	}
+	return entry
 }
 
 // refill moves a cursor to its next block, and reports whether there is one.
@@ -124,7 +164,7 @@ func (x *Index) refill(cursor *runCursor) bool {
 	b := cursor.blocks[0]
 	x.blobs.View(&b.Ref, func(data []byte) {
 		cursor.buffer = append(cursor.buffer[:0], b.entries(data)...)
-		cursor.entries = cursor.buffer
+		cursor.entries, cursor.high = cursor.buffer, b.first.High
 	})
 	cursor.blocks = cursor.blocks[1:]
 	return len(cursor.entries) > 0

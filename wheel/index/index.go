@@ -9,10 +9,8 @@ package index
 import (
 	"cmp"
 	"encoding/binary"
-	"slices"
 
 	"example.com/kdelay/wheel/internal/blob"
-	"example.com/kdelay/wheel/internal/words"
 )
 
 // Key is a key of the index. It should be a hash: lookups are
@@ -33,11 +31,7 @@ type Index struct {
 	blobs                   *blob.Store
 	blockBytes, journalKeys int
 
-	// The latest entries, and where each key's last one is among them. Neither
-	// has pointers for the garbage collector to follow.
-	journal []byte
-	at      map[Key]int
-
+	journal     journal
 	runs        []*run        // oldest first
 	compactions []*compaction // each of newer runs than the one before
 	obsolete    func(value []byte) bool
@@ -67,14 +61,23 @@ func readValue(entries []byte) (value, rest []byte) {
 	return entries[keyBytes+n : end : end], entries[end:]
 }
 
+// firstEntry returns the entry that entries start with.
+func firstEntry(entries []byte) []byte {
+	if length := entries[keyBytes]; length < 0x80 { // a varint of one byte
+		return entries[:keyBytes+1+int(length)]
+	}
+	_, rest := readValue(entries)
+	return entries[:len(entries)-len(rest)]
+}
+
 // Get returns the index's value for key, which is valid until the next call.
 func (x *Index) Get(key Key) (value []byte, found bool) {
-	if at, ok := x.at[key]; ok {
-		value, _ = readValue(x.journal[at:])
+	at := lastWith(x.runs, key) // first, so that the journal's cache miss overlaps with these
+	if value, found = x.journal.get(key); found {
 		return value, true
 	}
-	for _, r := range slices.Backward(x.runs) {
-		if r.filter.mayHave(key) && x.search(r, key) {
+	for ; at >= 0; at = lastWith(x.runs[:at], key) {
+		if x.search(x.runs[at], key) {
 			return x.found, true
 		}
 	}
@@ -84,22 +87,19 @@ func (x *Index) Get(key Key) (value []byte, found bool) {
 // Set gives key a copy of value.
 func (x *Index) Set(key Key, value []byte) {
 	const largeEntryBytes = 64
-	if x.at == nil {
-		x.at = map[Key]int{}
-	}
-	x.at[key], x.journal = len(x.journal), appendEntry(x.journal, key, value)
-	if len(x.at) >= x.journalKeys || len(x.journal) >= x.journalKeys*largeEntryBytes {
+	x.journal.set(key, value, x.journalKeys)
+	if x.journal.keys >= x.journalKeys || len(x.journal.entries) >= x.journalKeys*largeEntryBytes {
 		x.Flush()
 	}
 }
 
 // Len returns at least the number of keys, and at most a few times that.
-func (x *Index) Len() int { return len(x.at) + countOf(x.runs) }
+func (x *Index) Len() int { return x.journal.keys + countOf(x.runs) }
 
 // NeededBytes is what the index may yet write without another Set: the journal, and
 // a copy of everything, since a compaction frees its inputs only at its end.
 func (x *Index) NeededBytes() int {
-	bytes := 2 * len(x.journal)
+	bytes := 2 * len(x.journal.entries)
 	for _, r := range x.runs {
 		bytes += r.bytes + len(r.filter)
 	}
@@ -130,24 +130,13 @@ func (x *Index) Clear() {
 
 // Flush turns the latest entries into a run.
 func (x *Index) Flush() {
-	if len(x.at) == 0 {
+	if x.journal.keys == 0 {
 		return
 	}
-	// A word has the start of a key above, and its place in the journal below.
-	const offsetBits = 32
-	entry := func(word uint64) []byte { return x.journal[uint32(word):] }
-	order := make([]uint64, 0, len(x.at))
-	for key, at := range x.at {
-		order = append(order, key.High>>offsetBits<<offsetBits|uint64(at))
-	}
-	words.Sort(order, offsetBits, func(a, b uint64) int { return readKey(entry(a)).compare(readKey(entry(b))) })
-
-	output := newRunBuilder(len(order))
-	for _, word := range order {
-		value, _ := readValue(entry(word))
-		x.extendRun(output, readKey(entry(word)), value)
+	output := newRunBuilder(x.journal.keys)
+	for entry := range x.journal.sorted() {
+		x.extendRun(output, entry)
 	}
 	x.runs = append(x.runs, x.finishRun(output))
-	x.journal = x.journal[:0]
-	clear(x.at)
+	x.journal.clear()
 }

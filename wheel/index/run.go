@@ -3,6 +3,7 @@ package index
 import (
 	"encoding/binary"
 	"math/bits"
+	"slices"
 	"sort"
 
 	"example.com/kdelay/wheel/internal/blob"
@@ -27,6 +28,7 @@ func countOf(runs []*run) (count int) {
 
 // block is a blob with a directory, then entries. The directory divides the keys
 // from first on into buckets of equal width, and says where each bucket starts.
+// It has 0 for an empty one; the first never is.
 type block struct {
 	blob.Ref
 	first       Key
@@ -52,7 +54,11 @@ func (x *Index) search(r *run, key Key) (found bool) {
 		return false
 	}
 	x.blobs.View(&b.Ref, func(data []byte) {
-		rest := b.entries(data)[binary.BigEndian.Uint32(data[bucket*offsetBytes:]):]
+		start := binary.BigEndian.Uint32(data[bucket*offsetBytes:])
+		if start == 0 && bucket > 0 {
+			return
+		}
+		rest := b.entries(data)[start:]
 		for len(rest) > 0 && readKey(rest).compare(key) < 0 {
 			_, rest = readValue(rest)
 		}
@@ -73,39 +79,11 @@ func (x *Index) freeRun(r *run) {
 	}
 }
 
-// filter is a Bloom filter with all of a key's bits in one word, so that a
-// lookup misses the processor's cache once.
-type filter []byte
-
-func newFilter(keys int) filter {
-	// Twelve bits a key let about one absent key in a hundred through. Past the
-	// cap, more get through, and memory stays flat.
-	const bitsPerKey, maxWords = 12, 2 << 20
-	size := 8 * min(1+keys*bitsPerKey/64, maxWords)
-	return make(filter, size, size+blob.ChecksumBytes)
-}
-
-func (f filter) probe(key Key) (word []byte, mask uint64) {
-	at, _ := bits.Mul64(key.High, uint64(len(f)/8))
-	return f[8*at:], 1<<(key.Low&63) | 1<<(key.Low>>6&63) | 1<<(key.Low>>12&63) | 1<<(key.Low>>18&63)
-}
-
-func (f filter) add(key Key) {
-	word, mask := f.probe(key)
-	binary.LittleEndian.PutUint64(word, binary.LittleEndian.Uint64(word)|mask)
-}
-
-func (f filter) mayHave(key Key) bool {
-	word, mask := f.probe(key)
-	return binary.LittleEndian.Uint64(word)&mask == mask
-}
-
 // runBuilder is a run in the making, and the entries of its next block.
 type runBuilder struct {
 	*run
 	entries []byte
-	waiting int
-	last    Key
+	starts  []uint32 // of each of those
 }
 
 func newRunBuilder(maxKeys int) *runBuilder {
@@ -113,11 +91,16 @@ func newRunBuilder(maxKeys int) *runBuilder {
 }
 
 // extendRun takes entries in the order of their keys.
-func (x *Index) extendRun(r *runBuilder, key Key, value []byte) {
-	r.filter.add(key)
-	r.entries, r.last = appendEntry(r.entries, key, value), key
+func (x *Index) extendRun(r *runBuilder, entry []byte) {
+	if r.entries == nil {
+		// The filter's size tells a small run, which should not pay for a whole block.
+		keys := min(len(r.filter)/bytesPerKey, x.blockBytes/len(entry)+1)
+		r.entries, r.starts = make([]byte, 0, keys*len(entry)*9/8), make([]uint32, 0, keys)
+	}
+	r.filter.add(readKey(entry))
+	r.starts = append(r.starts, uint32(len(r.entries)))
+	r.entries = append(r.entries, entry...)
 	r.count++
-	r.waiting++
 	if len(r.entries) >= x.blockBytes {
 		x.writeBlock(r)
 	}
@@ -125,24 +108,23 @@ func (x *Index) extendRun(r *runBuilder, key Key, value []byte) {
 
 func (x *Index) writeBlock(r *runBuilder) {
 	const keysPerBucket = 4 // at least; up to twice that
-	b := &block{first: readKey(r.entries)}
-	b.bucketShift = bits.Len64((r.last.High - b.first.High) / uint64(1+r.waiting/keysPerBucket))
-	b.buckets = int(b.bucketOf(r.last)) + 1
+	b, last := &block{first: readKey(r.entries)}, readKey(r.entries[r.starts[len(r.starts)-1]:])
+	b.bucketShift = bits.Len64((last.High - b.first.High) / uint64(1+len(r.starts)/keysPerBucket))
+	b.buckets = int(b.bucketOf(last)) + 1
 
-	data := make([]byte, 0, b.buckets*offsetBytes+len(r.entries)+blob.ChecksumBytes)
-	for rest := r.entries; len(rest) > 0; _, rest = readValue(rest) {
-		for uint64(len(data)/offsetBytes) <= b.bucketOf(readKey(rest)) {
-			data = binary.BigEndian.AppendUint32(data, uint32(len(r.entries)-len(rest)))
-		}
+	// Going backwards leaves each bucket with its first entry. An empty one keeps 0.
+	data := make([]byte, b.buckets*offsetBytes, b.buckets*offsetBytes+len(r.entries)+blob.ChecksumBytes)
+	for _, start := range slices.Backward(r.starts) {
+		binary.BigEndian.PutUint32(data[b.bucketOf(readKey(r.entries[start:]))*offsetBytes:], start)
 	}
 	b.Ref = x.blobs.New(append(data, r.entries...))
 	x.blobs.Put(&b.Ref)
 	r.bytes += b.Size
-	r.blocks, r.entries, r.waiting = append(r.blocks, b), r.entries[:0], 0
+	r.blocks, r.entries, r.starts = append(r.blocks, b), r.entries[:0], r.starts[:0]
 }
 
 func (x *Index) finishRun(r *runBuilder) *run {
-	if r.waiting > 0 {
+	if len(r.starts) > 0 {
 		x.writeBlock(r)
 	}
 	r.filterBlob = x.blobs.New(r.filter)

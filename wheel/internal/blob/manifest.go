@@ -12,7 +12,7 @@ const manifestID = 0
 
 // manifestVersion changes with any layout of the wheels or the index. A store of
 // another version counts as damaged, and so is built again.
-const manifestVersion = 3
+const manifestVersion = 4
 
 // NewManifest starts a manifest of about so many bytes, for the caller to append to.
 func (s *Store) NewManifest(bytes int) []byte {
