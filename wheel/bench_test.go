@@ -18,10 +18,15 @@ func processCPU(b *testing.B) time.Duration {
 	return time.Duration(usage.Utime.Nano() + usage.Stime.Nano())
 }
 
-// BenchmarkInAndOut files 200-byte items due at random over an hour, then lets
+// BenchmarkInAndOut files records with 200-byte values, due at random over an hour, then lets
 // the hour pass, with its cascades and saves. cpu-ns/item counts every thread.
 // Run it with -benchtime 3000000x.
 func BenchmarkInAndOut(b *testing.B) {
+	b.Run("random", func(b *testing.B) { inAndOut(b, randomValue(200)) })
+	b.Run("JSON", func(b *testing.B) { inAndOut(b, orderJSON) })
+}
+
+func inAndOut(b *testing.B, value func(*rand.Rand) []byte) {
 	const start, hour, stepMs = 1_800_000_000_000, 3_600_000, 250
 	backend, err := disk.Open(b.TempDir())
 	if err != nil {
@@ -40,23 +45,28 @@ func BenchmarkInAndOut(b *testing.B) {
 			lastSave = time.Now()
 		}
 	}
-	random := rand.NewChaCha8([32]byte{})
-	payload := make([]byte, 200)
-	_, _ = random.Read(payload)
+	// The payloads repeat, but too seldom for one chunk to have many twice.
+	random, payloads, pendingBytes := rand.New(rand.NewPCG(1, 1)), make([][]byte, 1<<16), 0
+	for i := range payloads {
+		item, size := record(random, int64(i), start+random.Int64N(hour), value(random))
+		payloads[i], pendingBytes = item.Payload, pendingBytes+size
+	}
 
 	before := processCPU(b)
 	b.ResetTimer()
 	for id := range int64(b.N) {
-		w.Add(wheel.Item{Key: wheel.Key{Due: start + int64(random.Uint64()%hour), Rank: id, ID: id}, Payload: payload}, start)
+		w.Add(wheel.Item{Key: wheel.Key{Due: start + random.Int64N(hour), Rank: id, ID: id}, Payload: payloads[id%int64(len(payloads))]}, start)
 		if id%5000 == 0 {
 			keepUp(start)
 		}
 	}
+	b.ReportMetric(float64(processCPU(b)-before)/float64(b.N), "in-cpu-ns/item")
+	b.ReportMetric(float64(backend.Usage().Bytes)/float64(b.N)/float64(pendingBytes/len(payloads)), "disk/pending")
 	taken := 0
 	for now := int64(start); now <= start+hour; now += stepMs {
 		keepUp(now)
 		for key, ok := w.First(); ok && key.Due <= now; key, ok = w.First() {
-			if item, _ := w.Pop(); len(item.Payload) == len(payload) {
+			if item, _ := w.Pop(); len(item.Payload) == len(payloads[item.ID%int64(len(payloads))]) {
 				taken++
 			}
 		}

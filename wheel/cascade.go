@@ -7,11 +7,14 @@ import (
 )
 
 // cascade moves some chunks of a near slot down to lower levels, and reports
-// whether there was such a slot.
+// whether there was such a slot, and room to.
 func (w *Wheel) cascade(now int64) bool {
 	s := w.slotToCascade(now)
 	if s == nil {
 		return false
+	}
+	if next := s.chunks[len(s.chunks)-1]; !w.store.mayRewrite(next, next.bytesLeft()) {
+		return false // its items can leave from where they are
 	}
 	w.store.cascadeLate = now > s.start-(s.start-s.cascadeAt())/8
 	if s.prefetched == 0 {
@@ -27,8 +30,10 @@ func (w *Wheel) cascade(now int64) bool {
 			w.detach(c)
 			w.slot(tick).attach(c)
 			c.slot.count(c.head.Due, c.count)
+		} else if rest := w.store.remainder(c); w.store.mayRewrite(c, len(rest)) {
+			w.reinsert(c, rest, now)
 		} else {
-			w.reinsert(c, w.store.remainder(c), now)
+			break
 		}
 	}
 	return true

@@ -37,10 +37,16 @@ func (c *chunk) bytesLeft() int { return c.Size - c.cursor }
 func (s *Store) unread(c *chunk, atLeast int) []byte {
 	s.seal(c)
 	if c.Data == nil {
-		s.blobs.View(&c.Ref, func(data []byte) {
-			rest := data[c.cursor:]
+		s.blobs.View(&c.Ref, func(data []byte) (err error) {
+			var rest []byte
+			if len(data) == c.Size {
+				rest = data[c.cursor:]
+			} else if rest, err = s.decompress(data, c.cursor, atLeast); err != nil {
+				return err
+			}
 			_, _, headEnd := readHead(rest)
 			s.openWindow(c, rest, max(atLeast, headEnd+maxHeadBytes))
+			return nil
 		})
 	}
 	if c.Data == nil {

@@ -18,8 +18,13 @@ func (w *Wheel) clean(now int64) bool {
 			continue
 		}
 		budget -= max(c.bytesLeft(), w.store.limits.stepBytes()/128) // each read can wait for the disk
-		if rest := w.store.remainder(c); w.store.isSmall(c) || w.holdsDead(rest) {
+		rest := w.store.remainder(c)
+		switch dead := w.deadBytesIn(rest); {
+		case dead == 0 && !w.store.isSmall(c):
+		case w.store.mayRewrite(c, len(rest)-dead):
 			w.reinsert(c, rest, now)
+		default:
+			w.cleaningPutOff = w.cleaningPutOff || dead > 0
 		}
 	}
 	return true
@@ -29,7 +34,7 @@ func (w *Wheel) clean(now int64) bool {
 // bytes are dead, or slots have many small chunks each.
 func (w *Wheel) planCleaning(now int64) {
 	const smallChunksPerSlot, maxSlots, intervalMs = 16, 512, 1000
-	dirty := w.deadBytes*5 > w.bytes
+	dirty := w.deadBytes*5 > w.bytes || w.cleaningPutOff && w.store.room() > 0
 	fragmented := w.smallChunks > smallChunksPerSlot*min(len(w.slots)+1, maxSlots)
 	if tooSoon := w.cleanedAt <= now && now < w.cleanedAt+intervalMs; tooSoon || !dirty && !fragmented {
 		return
@@ -43,19 +48,19 @@ func (w *Wheel) planCleaning(now int64) {
 		}
 	}
 	if dirty {
-		w.deadBytes = 0
+		w.deadBytes, w.cleaningPutOff = 0, false
 	}
 }
 
-func (w *Wheel) holdsDead(rest []byte) bool {
+func (w *Wheel) deadBytesIn(rest []byte) (dead int) {
 	for len(rest) > 0 {
 		key, _, end := readHead(rest)
 		if !w.live(key.ID) {
-			return true
+			dead += end
 		}
 		rest = rest[end:]
 	}
-	return false
+	return dead
 }
 
 // isSmall reports that a chunk was written long before it was full.

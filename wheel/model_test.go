@@ -66,7 +66,7 @@ type save struct {
 
 func (m *machine) open(t *rapid.T) {
 	limits := wheel.Limits{
-		ChunkBytes:   rapid.SampledFrom([]int{1, 200, 3000, 64 << 10}).Draw(t, "chunk"),
+		ChunkBytes:   rapid.SampledFrom([]int{1, 200, 3000, 64 << 10, 256 << 10}).Draw(t, "chunk"),
 		GatherBytes:  rapid.SampledFrom([]int{0, 2000, 1 << 20}).Draw(t, "gather"),
 		BacklogBytes: 1 << 20,
 		WindowBytes:  rapid.SampledFrom([]int{0, 30_000, 1 << 20}).Draw(t, "window"),
@@ -106,13 +106,15 @@ func anyRandom(t *rapid.T) *rand.Rand {
 func (m *machine) Add(t *rapid.T) {
 	which, random, spread := anyWheel(t), anyRandom(t), anySpan(t)
 	from := max(0, m.now+anySpan(t)*rapid.SampledFrom([]int64{1, 1, 0, -1}).Draw(t, "side"))
-	longest := rapid.SampledFrom([]int{0, 20, 300, 20_000}).Draw(t, "longest")
+	longest := rapid.SampledFrom([]int{0, 20, 300, 3000, 20_000}).Draw(t, "longest")
+	noisePercent := rapid.SampledFrom([]int{0, 30, 70, 100}).Draw(t, "noise") // the rest compresses
 	for range rapid.IntRange(1, 40).Draw(t, "count") {
 		m.lastID++
 		item := wheel.Item{
 			Key:     wheel.Key{Due: from + random.Int64N(spread), Rank: random.Int64N(2 * m.lastID), ID: m.lastID},
 			Payload: bytes.Repeat([]byte{byte(m.lastID)}, random.IntN(longest+1)),
 		}
+		copy(item.Payload, wheeltest.Noise(item.ID, len(item.Payload)*noisePercent/100))
 		m.items[which][item.ID] = item
 		m.wheels[which].Add(item, m.now)
 	}

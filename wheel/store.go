@@ -49,7 +49,7 @@ type Store struct {
 	buffered      []*chunk // those that are only in memory
 	bufferedBytes int
 	windowBytes   int
-	copiedBytes   int // all that was ever copied to a window
+	copiedBytes   int // all that was ever decompressed, or copied to a window
 
 	// Since the last save.
 	changed                     bool
@@ -61,9 +61,10 @@ type Store struct {
 	savedAt      int64
 	savedBytes   int // of the manifest
 
-	sorter      sorter
-	spareWindow []byte
-	spareChunks sync.Pool // of *[]byte, each of Limits.fullChunkBytes
+	sorter       sorter
+	spareWindow  []byte
+	decompressed []byte
+	spareChunks  sync.Pool // of *[]byte, each of Limits.fullChunkBytes
 }
 
 // Err returns the store's first failure.
@@ -80,7 +81,7 @@ func (s *Store) NewWheel(live func(id int64) bool) *Wheel {
 }
 
 func (s *Store) addWheel(id uint64, live func(id int64) bool) *Wheel {
-	w := &Wheel{id: id, store: s, live: live, slotAt: map[int64]*slot{}}
+	w := &Wheel{id: id, store: s, live: live, slotAt: map[int64]*slot{}, compressor: new(compressor)}
 	s.wheels = append(s.wheels, w)
 	return w
 }
@@ -91,14 +92,17 @@ func (s *Store) Full() bool { return s.backlogged() || s.index.Behind() }
 
 // Room returns about how many more bytes the store can take: the backend's room,
 // less what is in memory on its way there, and less what compacting the index needs.
-// It does no I/O, and can be negative; the backend says how far that is safe.
+// It does no I/O, and can be negative; the backend says how far that is safe. It counts
+// on no compression, so items that do compress give some back once they are written.
 //
 // Items that have left give their room back with the save after the last of their
 // chunk. When room is short, [Store.WantsSave] asks for that save early.
 func (s *Store) Room() int64 {
 	s.blobs.Poll()
-	return s.blobs.Room() - int64(s.bufferedBytes+s.index.NeededBytes())
+	return s.room()
 }
+
+func (s *Store) room() int64 { return s.blobs.Room() - int64(s.bufferedBytes+s.index.NeededBytes()) }
 
 func (s *Store) backlogged() bool {
 	s.blobs.Poll()
@@ -142,13 +146,14 @@ func (s *Store) spill() {
 
 // writeChunks sends buffered chunks to the disk.
 func (s *Store) writeChunks(chunks ...*chunk) {
-	blobs := make([]*blob.Ref, len(chunks))
+	blobs, compressors := make([]*blob.Ref, len(chunks)), make([]blob.Compressor, len(chunks))
+	room := s.room()
 	for i, c := range chunks {
 		s.seal(c)
 		s.removeBuffered(c)
-		blobs[i] = &c.Ref
+		blobs[i], compressors[i] = &c.Ref, compressorFor(c, room)
 	}
-	s.blobs.Put(blobs...)
+	s.blobs.PutCompressed(blobs, compressors)
 	for _, c := range chunks {
 		if s.isSmall(c) {
 			c.slot.wheel.smallChunks++

@@ -1,7 +1,6 @@
 package wheel_test
 
 import (
-	"bytes"
 	"errors"
 	"math/rand/v2"
 	"runtime"
@@ -36,7 +35,7 @@ func smallLimits() wheel.Limits {
 }
 
 func itemDue(due, id int64, payloadBytes int) wheel.Item {
-	return wheel.Item{Key: wheel.Key{Due: due, Rank: id, ID: id}, Payload: bytes.Repeat([]byte{byte(id)}, payloadBytes)}
+	return wheel.Item{Key: wheel.Key{Due: due, Rank: id, ID: id}, Payload: wheeltest.Noise(id, payloadBytes)}
 }
 
 // finishUpkeep leaves a store on a backend that applies at once with nothing to do.
@@ -141,16 +140,27 @@ func TestASaveLeavesInMemoryWhatIsAboutToLeave(t *testing.T) {
 	}
 }
 
+// textDue is an item that compresses.
+func textDue(due, id int64, payloadBytes int) wheel.Item {
+	item := itemDue(due, id, payloadBytes)
+	clear(item.Payload[payloadBytes/4:])
+	return item
+}
+
 func TestAPeakInOneMillisecondStreamsInBoundedMemory(t *testing.T) {
+	t.Run("random", func(t *testing.T) { streamAPeak(t, itemDue, sized(300_000, 60_000)) })
+	t.Run("compressed", func(t *testing.T) { streamAPeak(t, textDue, sized(100_000, 10_000)) })
+}
+
+func streamAPeak(t *testing.T, newItem func(due, id int64, payloadBytes int) wheel.Item, count int) {
 	const payloadBytes, mostHeap = 200, 6 << 20
-	count := sized(300_000, 60_000)
 	backend := wheeltest.NewMemory()
 	store, _ := openStore(t, backend, smallLimits())
 	w := store.NewWheel(everything)
 	before := liveHeap()
 	// Shuffled ranks make every chunk take part in the merge from start to end.
 	for _, id := range rand.New(rand.NewPCG(1, 1)).Perm(count) {
-		w.Add(itemDue(epochMs+3_600_000, int64(id), payloadBytes), epochMs)
+		w.Add(newItem(epochMs+3_600_000, int64(id), payloadBytes), epochMs)
 		if store.Full() {
 			t.Fatal("the store is full, though its disk keeps up")
 		}
@@ -211,8 +221,8 @@ func TestTheIndexFollowsItsKeysAndNotItsChanges(t *testing.T) {
 	if finishUpkeep(store, epochMs); store.IndexLen() > 5*keys {
 		t.Errorf("the index has %d entries for %d keys", store.IndexLen(), keys)
 	}
-	store.SweepIndex(isOdd)
-	if finishUpkeep(store, epochMs); store.IndexLen() != keys/2 || backend.Bytes() > keys/2*30 {
+	store.SweepIndex(isOdd) // which leaves 20 bytes an entry, and a filter that is sized for all before it
+	if finishUpkeep(store, epochMs); store.IndexLen() != keys/2 || backend.Bytes() > keys/2*20+5*keys*2 {
 		t.Errorf("a sweep left %d entries in %d bytes, want %d entries", store.IndexLen(), backend.Bytes(), keys/2)
 	}
 }
@@ -255,7 +265,11 @@ func TestDamageToAnyBlobIsFound(t *testing.T) {
 			store, _ := openStore(t, backend, smallLimits())
 			w := store.NewWheel(everything)
 			for id := range int64(count) {
-				w.Add(itemDue(epochMs+id*10, id, 50), epochMs)
+				if id < count/2 {
+					w.Add(itemDue(epochMs+id*10, id, 50), epochMs)
+				} else {
+					w.Add(textDue(epochMs+centuryMs+id, id, 200), epochMs)
+				}
 				store.Set(keyNumber(uint64(id)), []byte("value"))
 			}
 			store.Save(nil, epochMs)

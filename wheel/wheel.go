@@ -17,6 +17,8 @@ type Wheel struct {
 	store *Store
 	live  func(id int64) bool
 
+	compressor *compressor
+
 	slots  []*slot
 	slotAt map[int64]*slot // by span.id
 	merge  merge
@@ -29,12 +31,14 @@ type Wheel struct {
 	cascadeAt int64    // no slot needs a cascade before this time
 	toClean   []*chunk // what is left of the current cleaning pass
 	cleanedAt int64
+	// cleaningPutOff means that a pass had no room to rewrite some chunk with dead items.
+	cleaningPutOff bool
 }
 
 // ID names the wheel across saves. No other wheel of the store ever has it.
 func (w *Wheel) ID() uint64 { return w.id }
 
-// Bytes estimates the size of the live items.
+// Bytes estimates the size of the live items, uncompressed.
 func (w *Wheel) Bytes() int64 { return max(0, w.bytes-w.deadBytes) }
 
 // BytesOf estimates the size of that many items, by the mean of all.

@@ -207,6 +207,7 @@ func (d *Disk) applyQueue() error {
 }
 
 func (d *Disk) apply(write *wheel.Write) error {
+	write.Compress()
 	for rest := write.Put; len(rest) > 0; {
 		count, bytes := d.blobs.nextBatch(rest)
 		if err := d.awaitSpace(bytes); err != nil {

@@ -11,6 +11,7 @@ import (
 
 	"example.com/kdelay/wheel"
 	"example.com/kdelay/wheel/disk"
+	"example.com/kdelay/wheel/wheeltest"
 )
 
 const epochMs = 1_800_000_000_000
@@ -83,11 +84,9 @@ func openOwner(t *testing.T, dir string) *owner {
 
 func everything(int64) bool { return true }
 
-func payloadOf(id int64, size int) []byte { return bytes.Repeat([]byte{byte(id)}, size) }
-
 func (o *owner) add(w *wheel.Wheel, due int64, size int) {
 	o.lastID++
-	w.Add(wheel.Item{Key: wheel.Key{Due: due, Rank: o.lastID, ID: o.lastID}, Payload: payloadOf(o.lastID, size)}, epochMs)
+	w.Add(wheel.Item{Key: wheel.Key{Due: due, Rank: o.lastID, ID: o.lastID}, Payload: wheeltest.Noise(o.lastID, size)}, epochMs)
 }
 
 // pop takes up to count items of one size, and returns how many it took.
@@ -98,7 +97,7 @@ func (o *owner) pop(w *wheel.Wheel, count, size int) int {
 		if !ok {
 			return taken
 		}
-		if !bytes.Equal(item.Payload, payloadOf(item.ID, size)) {
+		if !bytes.Equal(item.Payload, wheeltest.Noise(item.ID, size)) {
 			o.t.Fatalf("item %d has another's payload", item.ID)
 		}
 	}

@@ -162,9 +162,10 @@ func (x *Index) refill(cursor *runCursor) bool {
 		return false
 	}
 	b := cursor.blocks[0]
-	x.blobs.View(&b.Ref, func(data []byte) {
+	x.blobs.View(&b.Ref, func(data []byte) error {
 		cursor.buffer = append(cursor.buffer[:0], b.entries(data)...)
 		cursor.entries, cursor.high = cursor.buffer, b.first.High
+		return nil
 	})
 	cursor.blocks = cursor.blocks[1:]
 	return len(cursor.entries) > 0

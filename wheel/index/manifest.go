@@ -27,7 +27,7 @@ func (x *Index) AppendTo(out []byte) []byte {
 func (x *Index) Load(in *blob.Reader, runs int64) {
 	for range runs {
 		r := &run{count: int(in.Int()), filterBlob: in.Ref()}
-		x.blobs.View(&r.filterBlob, func(data []byte) { r.filter = bytes.Clone(data) })
+		x.blobs.View(&r.filterBlob, func(data []byte) error { r.filter = bytes.Clone(data); return nil })
 		for range in.Int() {
 			b := &block{Ref: in.Ref(), first: Key{uint64(in.Int()), uint64(in.Int())}, buckets: int(in.Int()), bucketShift: int(in.Int())}
 			r.blocks, r.bytes = append(r.blocks, b), r.bytes+b.Size

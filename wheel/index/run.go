@@ -53,10 +53,10 @@ func (x *Index) search(r *run, key Key) (found bool) {
 	if bucket >= uint64(b.buckets) {
 		return false
 	}
-	x.blobs.View(&b.Ref, func(data []byte) {
+	x.blobs.View(&b.Ref, func(data []byte) error {
 		start := binary.BigEndian.Uint32(data[bucket*offsetBytes:])
 		if start == 0 && bucket > 0 {
-			return
+			return nil
 		}
 		rest := b.entries(data)[start:]
 		for len(rest) > 0 && readKey(rest).compare(key) < 0 {
@@ -66,6 +66,7 @@ func (x *Index) search(r *run, key Key) (found bool) {
 			value, _ := readValue(rest)
 			x.found = append(x.found[:0], value...)
 		}
+		return nil
 	})
 	return found
 }

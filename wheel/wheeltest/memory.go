@@ -70,6 +70,7 @@ func (m *Memory) Crash(survivors func(waiting int) int) *Memory {
 }
 
 func (m *Memory) changes(write *wheel.Write) (changes []func()) {
+	write.Compress()
 	for _, blob := range write.Put {
 		changes = append(changes, func() { m.Stored[blob.ID] = bytes.Clone(blob.Value) })
 	}
@@ -100,6 +101,7 @@ func (m *Memory) Starved() bool {
 	if m.Capacity == 0 || len(m.queue) == 0 {
 		return false
 	}
+	m.queue[0].Compress()
 	need := 0
 	for _, blob := range m.queue[0].Put {
 		need += len(blob.Value)

@@ -6,6 +6,7 @@
 package blob
 
 import (
+	"cmp"
 	"encoding/binary"
 	"fmt"
 	"hash/crc32"
@@ -26,14 +27,19 @@ const (
 // Ref stands for a blob in memory.
 type Ref struct {
 	ID    uint64
-	Size  int    // without the checksum
+	Size  int    // uncompressed, and without the checksum
 	Data  []byte // all of it, until it is stored
 	Stage Stage
 	// WantedSoon is a hint for [Store.OnStored] to keep the data.
 	WantedSoon bool
 
-	checked bool // against its checksum, since it was stored or the store opened
+	// checkedSize is its size in the backend, once it has passed its checksum since it
+	// was stored or the store opened.
+	checkedSize uint32
 }
+
+// StoredBytes returns a blob's size in the backend if it has been viewed there, or else Size.
+func (b *Ref) StoredBytes() int { return cmp.Or(int(b.checkedSize), b.Size) }
 
 // Store writes, reads and frees blobs. It is for one goroutine, and its first failure sticks.
 type Store struct {
@@ -88,7 +94,11 @@ func (s *Store) New(data []byte) Ref {
 }
 
 // Put hands sealed blobs to the backend.
-func (s *Store) Put(blobs ...*Ref) {
+func (s *Store) Put(blobs ...*Ref) { s.PutCompressed(blobs, nil) }
+
+// PutCompressed is [Store.Put] with a compressor, or nil, for each blob. Until they
+// are written they count at their full size, as that is the most that they can take.
+func (s *Store) PutCompressed(blobs []*Ref, compressors []Compressor) {
 	f := pendingWrite{blobs: blobs}
 	values := make([]Blob, len(blobs))
 	for i, b := range blobs {
@@ -99,7 +109,7 @@ func (s *Store) Put(blobs ...*Ref) {
 	}
 	s.backlogBytes += f.bytes
 	s.writtenBytes += f.bytes
-	f.number = s.submit(&Write{Put: values})
+	f.number = s.submit(&Write{Put: values, compressors: compressors})
 	s.inFlight = append(s.inFlight, f)
 }
 
@@ -146,28 +156,29 @@ func (s *Store) Room() int64 { return s.backend.Room() - int64(s.backlogBytes) }
 // CheckedBytes returns how much [Store.View] has ever read to verify checksums.
 func (s *Store) CheckedBytes() int { return s.checkedBytes }
 
-// FreedBytes returns how much the next save deletes.
+// FreedBytes returns how much the next save deletes, uncompressed.
 func (s *Store) FreedBytes() int { return s.freedBytes }
 
 // WrittenBytes returns about how much was put since the last save.
 func (s *Store) WrittenBytes() int { return s.writtenBytes }
 
-// View lends out the whole of a blob, unless the store has failed.
-func (s *Store) View(b *Ref, read func(data []byte)) {
+// View lends out the whole of a blob, unless the store has failed. Data that is shorter
+// than the blob's Size is what its [Compressor] made of it. An error of read fails the store.
+func (s *Store) View(b *Ref, read func(data []byte) error) {
 	switch {
 	case s.err != nil:
 	case b.Stage != Stored:
-		read(b.Data)
+		s.fail(read(b.Data))
 	default:
 		s.fail(s.backend.View(b.ID, func(value []byte) error {
-			if len(value) != b.Size+ChecksumBytes || !b.checked && !intact(value) {
+			size := len(value) - ChecksumBytes
+			if b.checkedSize == 0 && size <= b.Size && intact(value) {
+				b.checkedSize, s.checkedBytes = uint32(size), s.checkedBytes+size
+			}
+			if size <= 0 || size != int(b.checkedSize) {
 				return fmt.Errorf("%w: blob %d fails its checksum", ErrDamaged, b.ID)
 			}
-			if !b.checked {
-				b.checked, s.checkedBytes = true, s.checkedBytes+b.Size
-			}
-			read(value[:b.Size])
-			return nil
+			return read(value[:size])
 		}))
 	}
 }
