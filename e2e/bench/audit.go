@@ -31,6 +31,9 @@ func (a *audit) lateness(from time.Time) []time.Duration {
 	return late
 }
 
+// first returns when the first record arrived.
+func (a *audit) first() time.Time { return time.Unix(0, slices.Min(a.seenAt)) }
+
 // last returns when the last record arrived.
 func (a *audit) last() time.Time { return time.Unix(0, slices.Max(a.seenAt)) }
 

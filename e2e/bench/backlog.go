@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"slices"
 	"time"
 
 	"github.com/twmb/franz-go/pkg/kerr"
@@ -17,7 +18,7 @@ const (
 // shape describes a backlog.
 type shape struct {
 	count, valueBytes, partitions int
-	withIDs                       bool
+	withIDs, asJSON               bool
 }
 
 // backlog is a delay topic full of records that are due over 20 hours. The
@@ -25,6 +26,8 @@ type shape struct {
 type backlog struct {
 	route *route
 	load  *load
+	owner *trial // of its topics and its relay
+	left  int    // further records in the topic, which are due
 }
 
 func (t *trial) newBacklog(ctx context.Context, s shape) (*backlog, error) {
@@ -33,7 +36,7 @@ func (t *trial) newBacklog(ctx context.Context, s shape) (*backlog, error) {
 		return nil, err
 	}
 	l := scattered(s.count, time.Now().Add(time.Hour), 20*time.Hour)
-	l.valueBytes, l.withIDs = s.valueBytes, s.withIDs
+	l.valueBytes, l.withIDs, l.asJSON = s.valueBytes, s.withIDs, s.asJSON
 	const part = 10_000_000
 	for from := 0; from < l.count; from += part {
 		t.say("    writing a backlog: %s of %s records", grouped(float64(from)), grouped(float64(l.count)))
@@ -41,18 +44,44 @@ func (t *trial) newBacklog(ctx context.Context, s shape) (*backlog, error) {
 			return nil, err
 		}
 	}
-	return &backlog{route: r, load: l}, nil
+	return &backlog{route: r, load: l, owner: t}, nil
 }
 
-// withBacklog writes one backlog for all the runs of the named measurements.
-func (b *bench) withBacklog(ctx context.Context, s shape, names []string, measure func(context.Context, *backlog)) {
-	b.share(ctx, names, func(ctx context.Context, t *trial) error {
-		k, err := t.newBacklog(ctx, s)
-		if err == nil {
-			measure(ctx, k)
-		}
-		return err
-	})
+// withBacklogs writes a backlog for each run of the measurements in turn, since
+// a topic that one group has served is refused to the next. Those that come
+// afterwards share the last backlog, and the relay that has it pending.
+func (b *bench) withBacklogs(ctx context.Context, s shape, inTurn []onBacklog, afterwards []string, then func(context.Context, *backlog)) {
+	runs := 1
+	names := slices.Clone(afterwards)
+	for _, m := range inTurn {
+		runs, names = max(runs, b.runsOf(m.name)), append(names, m.name)
+	}
+	for run := 1; run <= runs; run++ {
+		b.share(ctx, slices.Clone(names), func(ctx context.Context, t *trial) error {
+			k, err := t.newBacklog(ctx, s)
+			if err != nil {
+				return err
+			}
+			for _, m := range inTurn {
+				b.runOnce(ctx, run, measurement{m.name, func(ctx context.Context, t *trial) error { return m.run(k, ctx, t) }})
+			}
+			if run == runs {
+				b.share(ctx, afterwards, func(ctx context.Context, _ *trial) error {
+					err := k.keepPending(ctx)
+					if err == nil {
+						then(ctx, k)
+					}
+					return err
+				})
+			}
+			return nil
+		})
+	}
+}
+
+type onBacklog struct {
+	name string
+	run  func(*backlog, context.Context, *trial) error
 }
 
 // copy times the plain copy from its start to its last commit. The target is
@@ -102,34 +131,54 @@ func (k *backlog) index(ctx context.Context, t *trial) error {
 	return err
 }
 
-// timeIndexing times a new relay from its start until every record is pending.
+// timeIndexing times a new relay from its start until it has read every record.
+// The relay outlasts the run.
 func (k *backlog) timeIndexing(ctx context.Context, t *trial) (countdown, error) {
+	// With ids, each partition ends with a record that is due. It may leave only
+	// once the whole topic is known to hold no cancel of it.
+	var overdue *audit
+	if k.load.withIDs {
+		l := scattered(k.route.partitions, time.Now(), 0)
+		l.withIDs, k.left = true, l.count
+		var err error
+		if overdue, err = k.route.expect(l); err != nil {
+			return nil, err
+		}
+		if err := send(ctx, k.route, l); err != nil {
+			return nil, err
+		}
+	}
 	began := time.Now()
-	relay, err := t.startRelay(k.route)
+	relay, err := k.owner.startRelay(k.route)
 	if err != nil {
 		return nil, err
 	}
+	t.logs = append(t.logs, relay.LogPath)
 	m, err := t.meterRelay(ctx, relay)
 	if err != nil {
 		return nil, err
 	}
-	steps, err := k.route.countdown(ctx, k.load.count)
+	steps, err := k.route.countdown(ctx, k.load.count+k.left, "kdelay_pending_records", "kdelay_delivered_total")
 	if err != nil {
 		return nil, err
 	}
-	t.note(throughput, perSecond(k.load.count, steps.end().at.Sub(began)))
+	took := steps.end().at.Sub(began)
+	t.note(throughput, perSecond(k.load.count, took))
 	t.note(pendingBytes, mebibytes(k.load.bytes()))
 	// The store may still be writing or compacting, and that counts too.
 	if err := sleep(ctx, time.Second); err != nil {
 		return nil, err
 	}
-	if _, err := m.read(k.load.count); err != nil {
+	if overdue == nil {
+		err = k.route.checkNoneLeft(ctx, t)
+	} else if err = k.route.verify(ctx); err == nil {
+		t.note(indexTime, took.Seconds())
+		t.note(firstDelivery, overdue.first().Sub(began).Seconds())
+	}
+	if err != nil {
 		return nil, err
 	}
-	written, err := endsOf(ctx, t, k.route.target)
-	if err == nil && written > 0 {
-		err = fmt.Errorf("the target grew by %d offsets, though nothing was due", written)
-	}
+	_, err = m.read(k.load.count)
 	return steps, errors.Join(err, k.route.hold(ctx, k.load.count))
 }
 
@@ -154,11 +203,13 @@ func (k *backlog) indexByTenths(ctx context.Context, t *trial) error {
 	return nil
 }
 
-// keepPending starts a relay that holds the backlog until the trial ends.
-func (k *backlog) keepPending(ctx context.Context, t *trial) error {
-	t.say("    indexing it again, to keep it pending")
-	if _, err := t.startRelay(k.route); err != nil {
-		return err
+// keepPending has a relay hold the backlog, if none has indexed it yet.
+func (k *backlog) keepPending(ctx context.Context) error {
+	if k.route.relay == nil {
+		k.owner.say("    indexing it, to keep it pending")
+		if _, err := k.owner.startRelay(k.route); err != nil {
+			return err
+		}
 	}
 	return k.route.hold(ctx, k.load.count)
 }
@@ -221,7 +272,7 @@ func (k *backlog) idle(ctx context.Context, t *trial) error {
 		return err
 	}
 	after, err := endsOf(ctx, t, transactionLog)
-	t.note(idleCPU, 100*used.cpuSeconds/used.elapsed.Seconds())
+	t.note(coreShare, 100*used.cpuSeconds/used.elapsed.Seconds())
 	t.note(transactionEntries, float64(after-before))
 	return errors.Join(err, k.route.hold(ctx, k.load.count))
 }

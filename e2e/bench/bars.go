@@ -80,9 +80,27 @@ func bars(s sizes) []bar {
 		ratio("drain with ids", source{"drain-ids", throughput}, atLeast, 0.9, "redis-drain", "Redis"),
 		ratio("drain at 10 ms", source{"drain-10ms", throughput}, atLeast, 0.85, "drain", "loopback"),
 		ratio("drain at 50 ms", source{"drain-50ms", throughput}, atLeast, 0.5, "drain", "loopback"),
+		// An equal rate would miss a bar of 1 in every other run.
+		ratio("drain with --commit-interval 100ms", source{"drain-interval", throughput}, atLeast, 0.9, "drain", "the default"),
+		ratio("drain at least once", source{"drain-at-least-once", throughput}, atLeast, 1, "drain", "exactly once"),
+		{measure: "transactions with --commit-interval 100ms", of: source{"interval", transactionRate}, relation: atMost, fixed: 11},
+		{measure: "CPU with --commit-interval 100ms", of: source{"interval", coreShare}, relation: atMost, fixed: 5},
 		ceiling("another topic's worst record meanwhile", source{"drain", otherWorst}, 300),
 		ratio("indexing "+count(s.Backlog), source{"index", throughput}, atLeast, 0.7, "copy", "the copy"),
 		ratio("indexing with ids", source{"index-ids", throughput}, atLeast, 0.5, "copy", "the copy"),
+		{
+			measure: "cold start with ids to the first delivery", of: source{"index-ids", firstDelivery}, relation: atMost,
+			times: 1.2, against: source{"index-ids", indexTime}, called: "the indexing",
+		},
+		ratio("list --soonest 10", source{"list-soonest", timeTaken}, atMost, 3, "read", "a plain read"),
+		ratio("list --id", source{"list-id", timeTaken}, atMost, 1.5, "read", "a plain read"),
+		ratio("explain --id", source{"explain-id", timeTaken}, atMost, 1.5, "read", "a plain read"),
+		ceiling("memory, "+count(s.Topics)+" topics with ids", source{"topics", peakMemory}, 100),
+		ceiling("descriptors, "+count(s.Topics)+" topics with ids", source{"topics", descriptors}, 100),
+		{
+			measure: "disk, values of JSON", of: source{"index-json", peakDisk}, worstRun: true, relation: atMost,
+			times: 0.5, against: source{"index-json", pendingBytes}, called: "pending",
+		},
 		ratio("indexing over 300 partitions", source{"index-wide", throughput}, atLeast, 0.5, "index", "that on 8"),
 		ceiling("memory, "+backlog, source{"index", peakMemory}, 256),
 		ceiling("memory while a slot cascades", source{"cascade", peakMemory}, 256),
@@ -101,8 +119,11 @@ func bars(s sizes) []bar {
 		disk("disk, "+large, "large"),
 		ceiling("disk 15 s after a drain of "+count(s.Emptied), source{"emptied", diskAfter}, 200),
 		ceiling("start to arrival after kill -9, "+backlog, source{"restart", startToArrival}, 3),
-		{measure: "idle CPU, " + backlog, of: source{"idle", idleCPU}, relation: under, fixed: 1},
+		{measure: "idle CPU, " + backlog, of: source{"idle", coreShare}, relation: under, fixed: 1},
 		ceiling("idle transactions", source{"idle", transactionEntries}, 0),
+	}
+	for _, c := range mixCases[1:] {
+		all = append(all, ratio(c.about+", "+count(s.Mix)+" records", source{c.name, timeTaken}, atMost, 3, mixPlain, "plain delivery"))
 	}
 	for _, o := range operations {
 		for _, f := range failovers(s) {

@@ -22,7 +22,7 @@ import (
 	"example.com/kdelay/relay/header"
 )
 
-// The copy and the floor run as processes of their own, as the relay does, so
+// The copy, the floor and the read run as processes of their own, as the relay does, so
 // that they share no scheduler or collector with the load, and so that their CPU
 // can be counted. This variable makes the benchmark's binary one of them.
 const baselineVariable = "BENCH_BASELINE"
@@ -47,8 +47,11 @@ func (t *trial) startBaseline(kind string, r *route) (process *child.Process, lo
 	return process, logPath, err
 }
 
-// runBaseline is the other side of startBaseline. It returns only on a failure.
+// runBaseline is the other side of startBaseline. Only the plain read ends by itself.
 func runBaseline(ctx context.Context, kind string, args []string) error {
+	if kind == "read" && len(args) == 2 {
+		return readTopic(ctx, strings.Split(args[0], ","), args[1])
+	}
 	run := map[string]func(*forwarder, context.Context) error{"copy": (*forwarder).copy, "floor": (*forwarder).floor}[kind]
 	if run == nil || len(args) != 3 {
 		return fmt.Errorf("%s is for the benchmark's own use; unset it", baselineVariable)

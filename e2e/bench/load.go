@@ -26,6 +26,7 @@ type load struct {
 	count      int
 	valueBytes int
 	withIDs    bool
+	asJSON     bool // the values are JSON of the usual size, and not random
 	dueMs      func(n int) int64
 	// sendAt is nil if the records are all sent at once.
 	sendAt func(n int) time.Time
@@ -90,8 +91,11 @@ func (l *load) number(key []byte) (n int, ok bool) {
 	return n, n >= 0 && n < l.count && binary.BigEndian.Uint64(key[8:]) == l.hash(n)
 }
 
-// appendValue appends bytes that no codec can compress.
+// appendValue appends JSON, or else bytes that no codec can compress.
 func (l *load) appendValue(dst []byte, n int) []byte {
+	if l.asJSON {
+		return appendJSON(dst, l.hash(n))
+	}
 	end := len(dst) + l.valueBytes
 	dst = slices.Grow(dst, l.valueBytes+8)
 	for state := l.hash(n); len(dst) < end; {

@@ -50,14 +50,17 @@ func main() {
 	// The load and the baselines trade memory for CPU; the relay is left as it is.
 	debug.SetGCPercent(400)
 	if kind := os.Getenv(baselineVariable); kind != "" {
-		log.Fatal(runBaseline(context.Background(), kind, os.Args[1:]))
+		if err := runBaseline(context.Background(), kind, os.Args[1:]); err != nil {
+			log.Fatal(err)
+		}
+		return
 	}
 
 	var o options
-	flag.BoolVar(&o.quick, "quick", false, "use smaller sizes and fewer runs, to finish within five minutes; the failovers then run only if -only names them")
+	flag.BoolVar(&o.quick, "quick", false, "use smaller sizes and fewer runs, to finish within five minutes; the failovers, the cascade and emptied then run only if -only names them")
 	flag.StringVar(&o.only, "only", "", "run these `MEASUREMENTS` or groups, joined by commas, and those they are compared with")
 	flag.BoolVar(&o.alone, "alone", false, "with -only, leave out those they are compared with")
-	flag.IntVar(&o.repeat, "repeat", 0, "`RUNS` of every measurement (default: 3, or 2 with -quick; the slowest run once)")
+	flag.IntVar(&o.repeat, "repeat", 0, "`RUNS` of every measurement (default: 3, or 1 with -quick; the slowest run once)")
 	flag.IntVar(&o.backlog, "backlog", 0, "`RECORDS` in a backlog (default: 10000000, or 1000000 with -quick)")
 	flag.StringVar(&o.binary, "binary", "", "`PATH` of the kdelay to measure (default: build it)")
 	flag.StringVar(&o.kafka, "kafka", kafka.DefaultVersion, "Kafka `RELEASE`")
@@ -181,7 +184,7 @@ func newBench(o options) (*bench, error) {
 		return nil, err
 	}
 	if o.quick && o.only == "" {
-		maps.DeleteFunc(b.chosen, func(name string, _ bool) bool { return isFailover(name) })
+		maps.DeleteFunc(b.chosen, func(name string, _ bool) bool { return isFailover(name) || slices.Contains(tooSlowForQuick, name) })
 	}
 	b.report = &report{Started: b.began.UTC(), Kafka: o.kafka, Profiled: o.profileDir != "", Sizes: b.sizes}
 	if b.report.Machine, err = describeMachine(); err != nil {

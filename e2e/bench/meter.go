@@ -29,11 +29,12 @@ type meter struct {
 	stop    func()
 	profile *profile // nil unless one is being taken
 
-	began       time.Time
-	cpuBefore   float64
-	otherBefore float64
-	peakMemory  int64
-	peakDisk    diskUse
+	began           time.Time
+	cpuBefore       float64
+	otherBefore     float64
+	peakMemory      int64
+	peakDisk        diskUse
+	peakDescriptors int
 }
 
 // usage is what a process took while it was metered.
@@ -87,6 +88,11 @@ func (m *meter) sample(disk bool) error {
 	if !disk || m.dir == "" {
 		return nil
 	}
+	open, err := m.process.FileDescriptorsLen()
+	if err != nil {
+		return err
+	}
+	m.peakDescriptors = max(m.peakDescriptors, open)
 	use, err := diskUseOf(m.dir)
 	m.peakDisk = diskUse{max(m.peakDisk.allocated, use.allocated), max(m.peakDisk.apparent, use.apparent)}
 	return err

@@ -30,8 +30,13 @@ var (
 	arrivals           = quantity{"arrived", "records"}
 	drainTime          = quantity{"drained in", "s"}
 	startToArrival     = quantity{"start to arrival", "s"}
+	indexTime          = quantity{"indexed in", "s"}
+	firstDelivery      = quantity{"first delivery after", "s"}
+	timeTaken          = quantity{"took", "s"}
+	transactionRate    = quantity{"transactions", "/s"}
+	descriptors        = quantity{"open", "descriptors"}
 	cpuPerRecord       = quantity{"CPU a record", "µs"}
-	idleCPU            = quantity{"share of a core", "%"}
+	coreShare          = quantity{"share of a core", "%"}
 	disturbance        = quantity{"other programs' CPU", "%"}
 	transactionEntries = quantity{"transaction log", "entries"}
 	peakMemory         = quantity{"memory", "MiB"}

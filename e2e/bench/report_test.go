@@ -84,8 +84,29 @@ var atTheBars = map[source]struct{ value, past float64 }{
 	{"large", peakDisk}:                {3256, 1},
 	{"emptied", diskAfter}:             {200, 1},
 	{"restart", startToArrival}:        {3, 0.01},
-	{"idle", idleCPU}:                  {0.75, 0.25},
+	{"idle", coreShare}:                {0.75, 0.25},
 	{"idle", transactionEntries}:       {0, 1},
+
+	{"drain-interval", throughput}:      {360_000, -1},
+	{"drain-at-least-once", throughput}: {400_000, -1},
+	{"interval", transactionRate}:       {11, 0.1},
+	{"interval", coreShare}:             {5, 0.1},
+	{"index-ids", firstDelivery}:        {24, 0.1},
+	{"list-soonest", timeTaken}:         {12, 0.1},
+	{"list-id", timeTaken}:              {6, 0.1},
+	{"explain-id", timeTaken}:           {6, 0.1},
+	{"topics", peakMemory}:              {100, 1},
+	{"topics", descriptors}:             {100, 1},
+	{"index-json", peakDisk}:            {1000, 1},
+	{"mix-gzip", timeTaken}:             {3, 0.1},
+	{"mix-zstd", timeTaken}:             {3, 0.1},
+	{"mix-hot", timeTaken}:              {3, 0.1},
+	{"mix-default", timeTaken}:          {3, 0.1},
+	{"mix-repeats", timeTaken}:          {3, 0.1},
+	{"mix-cancels", timeTaken}:          {3, 0.1},
+	{"mix-cancels-across", timeTaken}:   {3, 0.1},
+	{"mix-carry", timeTaken}:            {3, 0.1},
+	{"mix-redrive", timeTaken}:          {3, 0.1},
 
 	{"failover-small", operations[0].worst()}:     {1500, 1},
 	{"failover-small", operations[1].worst()}:     {1500, 1},
@@ -109,6 +130,9 @@ func exampleReport(past source) *report {
 	r.add("floor-10ms", []reading{{p99Lateness, 70}})
 	r.add("floor-50ms", []reading{{p99Lateness, 700}})
 	r.add("redis-drain", []reading{{throughput, 400_000}})
+	r.add("index-ids", []reading{{indexTime, 20}})
+	r.add("read", []reading{{timeTaken, 4}})
+	r.add("mix-plain", []reading{{timeTaken, 1}})
 	r.add("copy", []reading{{throughput, 500_000}})
 	r.add("tiny", []reading{{firstTenthRate, 1_000_000}})
 	for of, at := range atTheBars {
@@ -214,6 +238,7 @@ func TestChoose(t *testing.T) {
 		{list: "cascade, index-wide", want: "floor index cascade-floor cascade index-wide"},
 		{list: "copy,index,drain", alone: true, want: "drain copy index"},
 		{list: "failover", want: "failover-small failover-small-ids failover failover-ids"},
+		{list: "commands", want: "read list-soonest list-id explain-id"},
 		{list: "drian", fail: `"drian", which is no measurement`},
 	} {
 		chosen, err := choose(c.list, c.alone)
@@ -233,6 +258,16 @@ func TestChoose(t *testing.T) {
 	for _, b := range bars(fullSizes) {
 		if !all[b.of.measurement] || b.times != 0 && !all[b.against.measurement] {
 			t.Errorf("a whole run cannot judge %q", b.measure)
+		}
+	}
+}
+
+func TestTheGroupsCoverAllButTheFailovers(t *testing.T) {
+	chosen, err := choose(strings.Join(slices.Collect(maps.Keys(groups)), ","), false)
+	expectError(t, err, "")
+	for _, e := range catalogue {
+		if chosen[e.name] == isFailover(e.name) || groups[e.name] != "" {
+			t.Errorf("%s is in the wrong groups, or has the name of one", e.name)
 		}
 	}
 }

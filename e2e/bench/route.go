@@ -33,11 +33,11 @@ func (t *trial) newRoute(ctx context.Context, partitions int) (*route, error) {
 	return t.newRouteFrom(ctx, "delay-", partitions)
 }
 
-func (t *trial) newRouteFrom(ctx context.Context, prefix string, partitions int) (*route, error) {
+func (t *trial) newRouteFrom(ctx context.Context, prefix string, partitions int, settings ...string) (*route, error) {
 	target := t.uniqueName()
 	r := &route{kafka: t.kafka, delay: prefix + target, target: target, partitions: partitions}
 	// The relay would set this itself, but only after a backlog had been written.
-	if err := t.createTopic(ctx, r.delay, partitions, "message.timestamp.type=LogAppendTime"); err != nil {
+	if err := t.createTopic(ctx, r.delay, partitions, append(settings, "message.timestamp.type=LogAppendTime")...); err != nil {
 		return nil, err
 	}
 	return r, t.openTarget(ctx, r)
@@ -94,24 +94,32 @@ func (a *acks) await(ctx context.Context, client *kgo.Client) error {
 }
 
 func (r *route) put(ctx context.Context, l *load, from, to int) error {
+	return r.write(ctx, r.kafka.Client, l, from, to, nil)
+}
+
+// write is put by any producer. Unless it is nil, change alters each record first.
+func (r *route) write(ctx context.Context, producer *kgo.Client, l *load, from, to int, change func(*kgo.Record)) error {
 	var written acks
 	note := written.note
 	for n := from; n < to && ctx.Err() == nil; n++ {
 		record := l.record(n)
 		record.Topic, record.Partition = r.delay, int32(n%r.partitions)
-		r.kafka.Client.Produce(ctx, record, note)
+		if change != nil {
+			change(record)
+		}
+		producer.Produce(ctx, record, note)
 	}
-	return errors.Join(written.await(ctx, r.kafka.Client), context.Cause(ctx))
+	return errors.Join(written.await(ctx, producer), context.Cause(ctx))
 }
 
 func (r *route) hold(ctx context.Context, count int) error {
-	_, err := r.countdown(ctx, count)
+	_, err := r.countdown(ctx, count, "kdelay_pending_records")
 	return err
 }
 
 // countdown waits until the relay has exactly count records of the delay topic
-// pending.
-func (r *route) countdown(ctx context.Context, count int) (countdown, error) {
+// in these metrics together.
+func (r *route) countdown(ctx context.Context, count int, names ...string) (countdown, error) {
 	if err := awaitHTTP(ctx, r.relay); err != nil {
 		return nil, err
 	}
@@ -120,9 +128,22 @@ func (r *route) countdown(ctx context.Context, count int) (countdown, error) {
 		if letters, _ := metrics.Sum("kdelay_dead_letters_total"); letters > 0 {
 			return 0, fmt.Errorf("the relay wrote %.0f dead letters", letters)
 		}
-		pending, _ := metrics.Sum("kdelay_pending_records", "topic="+r.delay)
-		return count - int(pending), err
+		left := count
+		for _, name := range names {
+			sum, _ := metrics.Sum(name, "topic="+r.delay)
+			left -= int(sum)
+		}
+		return left, err
 	})
+}
+
+// checkNoneLeft fails if anything has been written to the target.
+func (r *route) checkNoneLeft(ctx context.Context, t *trial) error {
+	written, err := endsOf(ctx, t, r.target)
+	if err == nil && written > 0 {
+		err = fmt.Errorf("the target grew by %d offsets, though nothing was due", written)
+	}
+	return err
 }
 
 func (r *route) expect(l *load) (a *audit, err error) {

@@ -22,23 +22,32 @@ type sizes struct {
 	Tiny    int `json:"tiny"`
 	Large   int `json:"large"`
 	Emptied int `json:"emptied"`
+	Mix     int `json:"mix"`
+
+	Topics int `json:"topics"`
 }
 
 var fullSizes = sizes{
-	Form: "full", Runs: 3, Once: []string{"tiny", "failover-small", "failover-small-ids", "failover", "failover-ids"},
+	Form: "full", Runs: 3,
+	Once: append(mixOthers(), "redis-lateness", "interval", "list-soonest", "list-id", "explain-id", "index-json", "large", "emptied", "tiny", "topics",
+		"failover-small", "failover-small-ids", "failover", "failover-ids"),
 	WarmUp:  20 * time.Second,
 	Trickle: trickle{PerSecond: 2000, Lasts: 15 * time.Second, MinDelay: time.Second, MaxDelay: 10 * time.Second},
 	Distant: trickle{PerSecond: 2000, Lasts: 7 * time.Second, MinDelay: time.Second, MaxDelay: 3 * time.Second},
 	Idle:    10 * time.Second,
-	Peak:    500_000, Backlog: 10_000_000, Slot: 1_000_000, Tiny: 100_000_000, Large: 2000, Emptied: 2_000_000,
+	Peak:    500_000, Backlog: 10_000_000, Slot: 1_000_000, Tiny: 100_000_000, Large: 2000, Emptied: 2_000_000, Mix: 300_000,
+	Topics: 500,
 }
 
 var quickSizes = sizes{
-	Form: "quick", Runs: 2,
-	Once:    []string{"idle", "cascade-floor", "cascade", "tiny", "large", "emptied", "failover-small", "failover-small-ids", "failover", "failover-ids"},
+	Form: "quick", Runs: 1,
 	WarmUp:  8 * time.Second,
 	Trickle: trickle{PerSecond: 2000, Lasts: 3 * time.Second, MinDelay: time.Second, MaxDelay: 2 * time.Second},
 	Distant: trickle{PerSecond: 2000, Lasts: 3 * time.Second, MinDelay: time.Second, MaxDelay: 2 * time.Second},
 	Idle:    5 * time.Second,
-	Peak:    200_000, Backlog: 1_000_000, Slot: 100_000, Tiny: 8_000_000, Large: 200, Emptied: 1_000_000,
+	Peak:    200_000, Backlog: 1_000_000, Slot: 100_000, Tiny: 8_000_000, Large: 200, Emptied: 1_000_000, Mix: 50_000,
+	Topics: 100,
 }
+
+// tooSlowForQuick wait for the clock, at any size.
+var tooSlowForQuick = []string{"cascade-floor", "cascade", "emptied"}

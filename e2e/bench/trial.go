@@ -163,6 +163,24 @@ func awaitHTTP(ctx context.Context, relay *harness.Relay) error {
 	return err
 }
 
+// metricOf adds up all the series of a metric.
+func metricOf(ctx context.Context, relay *harness.Relay, name string) (int, error) {
+	metrics, err := relay.Metrics(ctx)
+	sum, found := metrics.Sum(name)
+	if err == nil && !found {
+		err = fmt.Errorf("the relay has no metric %s", name)
+	}
+	return int(sum), err
+}
+
+func awaitMetric(ctx context.Context, relay *harness.Relay, want int, name string) error {
+	_, err := approach(ctx, "records missing from "+name, func() (int, error) {
+		sum, err := metricOf(ctx, relay, name)
+		return want - sum, err
+	})
+	return err
+}
+
 // awaitLine waits until a process that has just started logs some text.
 func awaitLine(ctx context.Context, logPath, text string) error {
 	ctx, cancel := context.WithTimeout(ctx, 30*time.Second)
