@@ -137,3 +137,36 @@ func TestASetAgreesWithAMap(t *testing.T) {
 		}
 	}
 }
+
+// formatTwo is in users' brokers too.
+const formatTwo = "kdelay:2:AQIDBAUGBwgJCgsMDQ4PEIAAAAAAAAARAAAAAAAAABIAAAAAAAAAZAAAAAAAAADIAAABoxhcUAAAAAAAAAAAeAAAAAAAAACWAAAAAAAAAL4AAAGjGFxMGAAAAAAAAAAeAAAAAAAAAAQAAAGjGFxQAQAAAAAAAAACAQAAAAAAAAAyAAAAAAAAADwAAAAAAAAA0gAAAAAAAADNAAAAAAAAAAMAAAAAAAAA0QAAAAAAAABuf/////////8AAAAAAAAAeD/gAAAAAAAAAAAAAAAAAALT/KDV"
+
+func TestFormatTwoIsPinned(t *testing.T) {
+	later := example
+	later.Epoch, later.Confirmed, later.Floor, later.Rules2From, later.BackupOffsets = 2, true, 50, 60, 2
+	later.Controls = offsets.Controls{Through: 210, Applied: 205, Filters: 3, LastFilter: 209, LastPause: 110, PausedUntil: offsets.Indefinitely, LastRate: 120, Rate: 0.5}
+	if got := later.Metadata(); got != formatTwo {
+		t.Errorf("wrote %s", got)
+	}
+	if got, err := offsets.Parse(later.Low, formatTwo); got != later || err != nil {
+		t.Errorf("read %+v, %v", got, err)
+	}
+}
+
+func TestARewindReplaysFromItsOffsetAndKeepsWhatIsPendingBelow(t *testing.T) {
+	due := example.Frontier.Due
+	keys := []offsets.Key{{Due: due - 1, Offset: 99}, {Due: due - 1, Offset: 130}, {Due: due + 1, Offset: 130}, {Due: due - 1, Offset: 170}, {Due: due - 1, Offset: 250}}
+	for _, to := range []int64{0, 99, 100, 150, 200, 300} {
+		rewound := example
+		rewound.Floor = 10
+		rewound.Rewind(to)
+		for _, key := range keys {
+			if want := key.Offset < to && example.Settles(key); rewound.Settles(key) != want {
+				t.Errorf("after a rewind to %d, %+v is settled: %t", to, key, !want)
+			}
+		}
+		if rewound.Low < rewound.Floor {
+			t.Errorf("a rewind to %d goes below the floor, to %d", to, rewound.Low)
+		}
+	}
+}
