@@ -54,12 +54,23 @@ func (e *Engine) takeFetches() (busy bool) {
 		if e.takeSome(f); len(f.Partitions) > 0 {
 			taken = append(taken, f)
 		} else {
-			e.send(&FetchMore{Fetched: f})
+			e.fetchMore(f)
 		}
 		return true
 	})
 	e.fetches = append(e.fetches, taken...)
 	return len(taken) > 0
+}
+
+// fetchMore lets a consumer go on. Under a long commit interval, one that has caught up
+// rests until the next barrier, since a fetch for every few records costs more than they do.
+func (e *Engine) fetchMore(f *Fetched) {
+	const shortestRest, longestRest = 10 * time.Millisecond, 100 * time.Millisecond
+	if rest := e.scheduler.intervalEnd - e.now.Uptime; rest >= shortestRest && !f.behind {
+		e.after(min(rest, longestRest), func() { e.send(&FetchMore{Fetched: f}) })
+	} else {
+		e.send(&FetchMore{Fetched: f})
+	}
 }
 
 // mustWait reports that a fetch's next records have no room yet.
@@ -72,6 +83,9 @@ func (e *Engine) takeSome(f *Fetched) {
 	for budget := e.settings.StepRecords; budget > 0 && len(f.Partitions) > 0 && !e.mustWait(f); {
 		p := &f.Partitions[0]
 		records := p.Records[:min(budget, len(p.Records))]
+		if len(p.Records) > 0 {
+			f.behind = f.behind || p.Records[len(p.Records)-1].Offset+1 < p.HighWatermark || len(p.Records) > budget
+		}
 		p.Records, budget = p.Records[len(records):], budget-len(records)
 		if r, ok := e.readers[p.Subscription]; ok && len(records) > 0 {
 			r.take(records, p.HighWatermark)

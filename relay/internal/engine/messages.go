@@ -200,6 +200,8 @@ type (
 		Partitions []kafka.Fetched
 		// Source is for the caller's own use.
 		Source *kafka.Consumer
+
+		behind bool // the consumer has more to fetch
 	}
 
 	// ProducerOpened says that one more producer is idle, or why none could be opened.

@@ -83,8 +83,12 @@ func (e *Engine) schedule() (at time.Duration) {
 	if s.idleProducers == 0 || e.member.state != joined {
 		return Forever
 	}
-	if notBefore := max(s.intervalEnd, s.backoffEnd, s.throttleEnd); e.now.Uptime < notBefore {
-		return notBefore
+	if notBefore := max(s.backoffEnd, s.throttleEnd); e.now.Uptime < notBefore {
+		return max(notBefore, s.intervalEnd)
+	}
+	if e.now.Uptime < s.intervalEnd {
+		e.backUpEarly()
+		return s.intervalEnd
 	}
 
 	var due [2][]*claim
@@ -126,6 +130,23 @@ func (e *Engine) schedule() (at time.Duration) {
 		return max(s.intervalEnd, e.now.Uptime)
 	}
 	return e.uptimeAt(wakeMs)
+}
+
+// backUpEarly keeps a long commit interval from delaying backups, and so commands.
+func (e *Engine) backUpEarly() {
+	s := &e.scheduler
+	if s.intervalEnd-e.now.Uptime < Tick || s.lanes[fastLane].inFlight == perLane {
+		return
+	}
+	var owing []*claim
+	for c := range e.claims() {
+		if c.resumed && !c.inFlight && c.role == partition.Active && c.BackupAt(e.nowMs) <= e.nowMs {
+			owing = append(owing, c)
+		}
+	}
+	intervalEnd := s.intervalEnd
+	e.transact(fastLane, nil, owing)
+	s.intervalEnd = intervalEnd
 }
 
 // choose returns the claims for a lane's next transaction, those first that have

@@ -221,7 +221,7 @@ func (w *world) settingsFor(policy partition.Policy) engine.Settings {
 		CheckTarget: checkTarget, RetryFor: span(policy.RetryForMs),
 		Hasher: kgo.StickyKeyPartitioner(nil).ForTopic(""), KeepPartition: true,
 		ProducerTimestamps: policy.ProducerTimestamps, Transactional: true, Compression: compression.Auto,
-		CommitInterval: span(pick[int64](w, 0, 0, 4)), TransactionTimeout: 10 * time.Second,
+		CommitInterval: span(pick[int64](w, 0, 0, 0, 4, 4, 20)), TransactionTimeout: 10 * time.Second,
 		MaxTransactionWrites: pick(w, 1, 2, 5, 100, 100), MaxTransactionBytes: pick(w, 300, 64_000, 64_000),
 	}
 	s.Member = group.Report{Settings: group.Settings{"rate": ""}, Standbys: pick(w, 0, 1, 1, 1, 2)}

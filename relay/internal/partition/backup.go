@@ -142,8 +142,8 @@ func (p *Partition) considerBackup(now int64) {
 	}
 }
 
-// backupAt returns when a backup is to be written.
-func (p *Partition) backupAt(now int64) int64 {
+// BackupAt returns when a backup is to be written.
+func (p *Partition) BackupAt(now int64) int64 {
 	switch b := &p.backups; {
 	case !b.wanted || !p.mayBackUp():
 		return Never
@@ -159,7 +159,7 @@ func (p *Partition) backupAt(now int64) int64 {
 func (b *planner) writeBackups() {
 	const maxLayoutBytes = 16 << 10
 	p, s := b.p, &b.p.state
-	if p.backupAt(b.now) > b.now {
+	if p.BackupAt(b.now) > b.now {
 		return
 	}
 	backup := Backup{Group: p.store.group, Checkpoint: s.Checkpoint, Nonce: int64(p.store.newLineage()) | 1}

@@ -70,7 +70,7 @@ func (p *Partition) WakeAt(now int64) int64 {
 	if !p.mayPlan() {
 		return Never
 	}
-	wake := p.backupAt(now)
+	wake := p.BackupAt(now)
 	if !p.serves() {
 		return wake
 	}
