@@ -61,3 +61,19 @@ func TestAMoveKeepsItsRecordAndRevivesNothingInWhicheverPartitionItLands(t *test
 		})
 	}
 }
+
+func TestDocsMove(t *testing.T) {
+	needsKcat(t)
+	w := newWorld(t)
+	orders := w.route("orders", 3, stampedByBroker)
+	w.startRelay()
+	w.produce(record(orders.delay, "close", "delay-id=order-42", "deliver-after=30m"))
+
+	before := time.Now().Truncate(time.Millisecond)
+	w.runDocShell(w.docCode("headers.md", "Moves", "delay-orders", orders.delay, "45m", "2s")[0])
+
+	got := w.watch(orders.target).expect("close")[0]
+	if due := w.timeIn(got, "delay-due"); due.Before(before.Add(2*time.Second)) || due.After(got.seen) {
+		t.Errorf("moved by 2 s at %v, it was due at %v and came at %v", before, due, got.seen)
+	}
+}

@@ -42,7 +42,7 @@ func TestANullOrFalseHeaderCountsAsAbsent(t *testing.T) {
 		"deliver-after=2s deliver-at delay-level delay-target delay-id delay-cancel delay-move delay-expires delay-repeat",
 	}
 	refused := map[string][2]string{
-		"delay-id=unused delay-cancel": {"no-time", "deliver-after"},
+		"delay-id=kept delay-cancel": {"no-time", "deliver-after"},
 		"delay-cancel=true":            {"bad-header", "delay-id"},
 	}
 	for _, headers := range delivered {
