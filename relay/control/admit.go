@@ -66,19 +66,19 @@ func (c *Controller) checkPartition(ctx context.Context, o *order, p *cluster.De
 	case !o.goesTo(p.Number):
 		return nil
 	// Any other control can be repeated, so it need not wait for a partition that is offline.
-	case partition.IsNewerFormat(p.Err), p.Err != nil && o.command.Action == partition.MoveBy:
+	case partition.IsNewerFormat(p.Err), p.Err != nil && o.action() == partition.MoveBy:
 		return p.Err
-	case p.Err != nil || !o.command.Action.IsFilter():
+	case p.Err != nil || !o.action().IsFilter():
 		return nil
 	}
-	waiting := p.Checkpoint.Controls.Filters
-	if waiting < MaxFilters && waiting+unread.Count(p) >= MaxFilters {
+	waiting, room := p.Checkpoint.Controls.Filters, MaxFilters-int64(len(o.commands))
+	if waiting <= room && waiting+unread.Count(p) > room {
 		// Without the Read permission, only those that a relay has seen can be counted.
 		tail, _ := unread.Read(ctx, c.reader, p)
 		waiting = tail.Controls.Filters
 	}
-	if waiting >= MaxFilters {
-		return p.Wrap(fmt.Errorf("%d cancels and moves are waiting to be applied, which is the limit; see that a relay runs, and try again when 'kdelay status' shows fewer", waiting))
+	if waiting > room {
+		return p.Wrap(fmt.Errorf("%d cancels and moves are waiting to be applied, and the limit is %d; see that a relay runs, and try again when 'kdelay status' shows fewer", waiting, MaxFilters))
 	}
 	return nil
 }

@@ -11,6 +11,7 @@ import (
 	"errors"
 	"fmt"
 	"math"
+	"slices"
 	"time"
 
 	"example.com/kdelay/relay"
@@ -65,7 +66,7 @@ type Result struct {
 
 // Pause stops a topic's deliveries until [Controller.Resume].
 func (c *Controller) Pause(ctx context.Context, topic string) (Result, error) {
-	return c.run(ctx, order{topic: topic, command: partition.Command{Action: partition.Pause}})
+	return c.run(ctx, orderOf(topic, partition.Command{Action: partition.Pause}))
 }
 
 // PauseFor stops a topic's deliveries for a time. It replaces any earlier pause.
@@ -73,12 +74,12 @@ func (c *Controller) PauseFor(ctx context.Context, topic string, delay time.Dura
 	if delay < time.Millisecond || delay > header.MaxDelay {
 		return Result{}, errors.New("a pause must last from 1 ms to 100 years")
 	}
-	return c.run(ctx, order{topic: topic, command: partition.Command{Action: partition.PauseFor, Ms: delay.Milliseconds()}})
+	return c.run(ctx, orderOf(topic, partition.Command{Action: partition.PauseFor, Ms: delay.Milliseconds()}))
 }
 
 // Resume ends a topic's pause, if it has one.
 func (c *Controller) Resume(ctx context.Context, topic string) (Result, error) {
-	return c.run(ctx, order{topic: topic, command: partition.Command{Action: partition.Resume}})
+	return c.run(ctx, orderOf(topic, partition.Command{Action: partition.Resume}))
 }
 
 // Rate is the whole group's deliveries a second from one topic.
@@ -95,13 +96,25 @@ func (c *Controller) SetRate(ctx context.Context, topic string, rate Rate) (Resu
 	if rate < 0 || math.IsNaN(float64(rate)) {
 		return Result{}, errors.New("a rate must be a number above 0")
 	}
-	return c.run(ctx, order{topic: topic, command: partition.Command{Action: partition.SetRate, Rate: float64(rate)}})
+	return c.run(ctx, orderOf(topic, partition.Command{Action: partition.SetRate, Rate: float64(rate)}))
 }
 
 // Cancel cancels a topic's pending records that match. The zero filter picks them all. Its
 // topics, and what it says of dead letters, play no part.
 func (c *Controller) Cancel(ctx context.Context, topic string, match inspect.Filter) (Result, error) {
 	return c.run(ctx, filterOrder(topic, match, partition.CancelAll, 0))
+}
+
+// CancelKeys is [Controller.Cancel] for each of many keys, with one wait for them all.
+func (c *Controller) CancelKeys(ctx context.Context, topic string, keys [][]byte) (Result, error) {
+	if len(keys) == 0 || slices.ContainsFunc(keys, func(key []byte) bool { return key == nil }) {
+		return Result{}, errors.New("a cancel by keys needs at least one, and none may be null")
+	}
+	o := orderOf(topic)
+	for _, key := range keys {
+		o.commands = append(o.commands, filterOrder(topic, inspect.Filter{Key: key}, partition.CancelAll, 0).commands...)
+	}
+	return c.run(ctx, o)
 }
 
 // ConfirmCancel follows a cancel record, which loses to a record that is already due. It
@@ -159,16 +172,22 @@ func (c *Controller) Move(ctx context.Context, topic string, match inspect.Filte
 	return c.run(ctx, filterOrder(topic, match, to.action, to.ms))
 }
 
-// order is a command, and where it goes.
+// order is commands of one action, and where they go.
 type order struct {
-	topic   string
-	command partition.Command
-	source  inspect.Location // if it is for one record's partition alone
+	topic    string
+	commands []partition.Command
+	source   inspect.Location // if it is for one record's partition alone
+}
+
+func orderOf(topic string, commands ...partition.Command) order {
+	return order{topic: topic, commands: commands}
 }
 
 func filterOrder(topic string, match inspect.Filter, action partition.Action, ms int64) order {
-	return order{topic, partition.Command{Action: action, Ms: ms, Conditions: match.Conditions()}, match.Source}
+	return order{topic, []partition.Command{{Action: action, Ms: ms, Conditions: match.Conditions()}}, match.Source}
 }
+
+func (o *order) action() partition.Action { return o.commands[0].Action }
 
 func (o *order) goesTo(number int32) bool {
 	return o.source == (inspect.Location{}) || o.source.Partition == number

@@ -20,7 +20,7 @@ import (
 
 var errUnconfirmed = errors.New("its leader did not confirm the write, which may or may not have happened")
 
-// write appends the command to some partitions, and returns the records with their offsets.
+// write appends the commands to some partitions, and returns the last record of each.
 // It uses no transaction, which the relays would have to wait for.
 func (c *Controller) write(ctx context.Context, o *order, topicID [16]byte, numbers []int32) ([]*kgo.Record, error) {
 	if len(numbers) == 0 {
@@ -36,22 +36,29 @@ func (c *Controller) write(ctx context.Context, o *order, topicID [16]byte, numb
 	// A record in flight outlasts its context, so the wait has its own limit.
 	ctx, cancel := context.WithTimeout(ctx, cluster.LeaderTimeout)
 	defer cancel()
-	results, now := make(chan kgo.ProduceResult, len(numbers)), time.Now()
+	total, now := len(numbers)*len(o.commands), time.Now()
+	results, unwritten := make(chan kgo.ProduceResult, total), map[int32]int{}
 	for _, number := range numbers {
-		record := o.command.Record(o.topic, topicID, number)
-		record.Timestamp = now
-		client.Produce(ctx, record, func(r *kgo.Record, err error) { results <- kgo.ProduceResult{Record: r, Err: err} })
+		unwritten[number] = len(o.commands)
+		for i := range o.commands {
+			record := o.commands[i].Record(o.topic, topicID, number)
+			record.Timestamp = now
+			client.Produce(ctx, record, func(r *kgo.Record, err error) { results <- kgo.ProduceResult{Record: r, Err: err} })
+		}
 	}
 	var written []*kgo.Record
 	missing, slow := slices.Clone(numbers), time.After(quietWait)
-	for answers := 0; answers < len(numbers) && ctx.Err() == nil; {
+	for answers := 0; answers < total && ctx.Err() == nil; {
 		select {
 		case result := <-results:
-			if answers++; result.Err == nil {
-				written = append(written, result.Record)
-				missing = slices.DeleteFunc(missing, func(number int32) bool { return number == result.Record.Partition })
-			} else if ctx.Err() == nil {
+			answers++
+			if number := result.Record.Partition; result.Err != nil && ctx.Err() == nil {
 				err = cmp.Or(err, result.Err)
+			} else if result.Err == nil {
+				if unwritten[number]--; unwritten[number] == 0 {
+					written = append(written, result.Record)
+					missing = slices.DeleteFunc(missing, func(other int32) bool { return other == number })
+				}
 			}
 		case <-slow:
 			c.tell(fmt.Sprintf("Kafka has yet to confirm the write to %s", partitionsOf(o.topic, missing)))
@@ -69,7 +76,7 @@ func writeError(o *order, missing []int32, partly bool, cause error) error {
 	switch {
 	case !partly && !errors.Is(cause, errUnconfirmed):
 		return errors.New(sentence)
-	case o.command.Action == partition.MoveBy:
+	case o.action() == partition.MoveBy:
 		return errors.New(sentence + "; a second move would shift some records twice, so see 'kdelay list' first")
 	case partly:
 		return errors.New(sentence + "; the control holds in the other partitions, and it is safe to repeat it")
