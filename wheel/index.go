@@ -8,6 +8,9 @@ type IndexKey = index.Key
 // Get returns the index's value for key, which is valid until the next call.
 func (s *Store) Get(key IndexKey) (value []byte, found bool) { return s.index.Get(key) }
 
+// PrefetchIndex makes it quicker to get and set some keys next, a few dozen at best.
+func (s *Store) PrefetchIndex(keys []IndexKey) { s.index.Prefetch(keys) }
+
 // Set gives key a copy of value.
 func (s *Store) Set(key IndexKey, value []byte) { s.index.Set(key, value) }
 

@@ -223,6 +223,7 @@ func (m *machine) Set(t *rapid.T) {
 }
 
 func (m *machine) Get(t *rapid.T) {
+	m.store.PrefetchIndex(slices.Collect(maps.Keys(m.index)))
 	for n := range uint64(keyCount) {
 		want, wanted := m.index[keyNumber(n)]
 		got, found := m.store.Get(keyNumber(n))

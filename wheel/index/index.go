@@ -36,7 +36,8 @@ type Index struct {
 	compactions []*compaction // each of newer runs than the one before
 	obsolete    func(value []byte) bool
 
-	found []byte
+	found      []byte
+	prefetched byte // only keeps the compiler from dropping the reads
 }
 
 // New returns an empty index. It writes blobs of about blockBytes, and a run
@@ -82,6 +83,23 @@ func (x *Index) Get(key Key) (value []byte, found bool) {
 		}
 	}
 	return nil, false
+}
+
+// Prefetch makes it quicker to get and set some keys next. It brings what that reads into the
+// processor's cache, where the misses of many keys overlap. A few dozen at a time are best.
+func (x *Index) Prefetch(keys []Key) {
+	var sum byte
+	for _, r := range x.runs {
+		for _, key := range keys {
+			sum += r.filter.cell(key)[0]
+		}
+	}
+	if len(x.journal.table) > 0 {
+		for _, key := range keys {
+			sum += byte(x.journal.table[x.journal.homeOf(key)])
+		}
+	}
+	x.prefetched = sum
 }
 
 // Set gives key a copy of value.

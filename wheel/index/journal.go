@@ -27,10 +27,15 @@ const placeBits = 32
 
 func (j *journal) entryOf(word uint64) []byte { return j.entries[uint32(word)-1:] }
 
+// homeOf returns where in the table the search for a key starts.
+func (j *journal) homeOf(key Key) uint64 {
+	at, _ := bits.Mul64((key.High^key.Low)*j.seed, uint64(len(j.table)))
+	return at
+}
+
 // find returns the table's word for a key, or else the zero where that belongs.
 func (j *journal) find(key Key) *uint64 {
-	at, _ := bits.Mul64((key.High^key.Low)*j.seed, uint64(len(j.table)))
-	for ; ; at++ {
+	for at := j.homeOf(key); ; at++ {
 		if at == uint64(len(j.table)) {
 			at = 0
 		}

@@ -6,6 +6,9 @@ import (
 	"encoding/binary"
 	"slices"
 
+	"github.com/twmb/franz-go/pkg/kgo"
+
+	"example.com/kdelay/relay/header"
 	"example.com/kdelay/wheel"
 )
 
@@ -39,6 +42,45 @@ func indexKey(topicID [16]byte, id []byte) wheel.IndexKey {
 	var buffer [128]byte
 	sum := sha256.Sum256(append(append(buffer[:0], topicID[:]...), id...))
 	return wheel.IndexKey{High: binary.BigEndian.Uint64(sum[:]), Low: binary.BigEndian.Uint64(sum[8:])}
+}
+
+// idLookahead is the ids of the next few records to be ingested, and their index keys.
+// Most of a lookup is waiting for memory, which is quicker for many keys at once.
+type idLookahead struct {
+	offsets [lookaheadRecords]int64
+	ids     [lookaheadRecords][]byte
+	keys    [lookaheadRecords]wheel.IndexKey
+	// Those from next to count are yet to be taken.
+	next, count int
+}
+
+const lookaheadRecords = 64
+
+// prefetchIDs prepares the index for the first lookaheadRecords of records.
+func (p *Partition) prefetchIDs(records []*kgo.Record) {
+	l := &p.store.lookahead
+	clear(l.ids[:l.count])
+	l.next, l.count = 0, 0
+	for _, record := range records[:min(len(records), lookaheadRecords)] {
+		if at := slices.IndexFunc(record.Headers, func(h kgo.RecordHeader) bool { return h.Key == header.NameID }); at >= 0 {
+			id := record.Headers[at].Value
+			l.offsets[l.count], l.ids[l.count], l.keys[l.count] = record.Offset, id, indexKey(p.state.TopicID, id)
+			l.count++
+		}
+	}
+	p.store.wheels.PrefetchIndex(l.keys[:l.count])
+}
+
+// indexKeyOf does not hash a record's id again if that is the one that was prefetched.
+func (p *Partition) indexKeyOf(r *ParsedRecord) wheel.IndexKey {
+	l := &p.store.lookahead
+	for l.next < l.count && l.offsets[l.next] < r.Offset {
+		l.next++
+	}
+	if l.next < l.count && bytes.Equal(l.ids[l.next], r.ID) {
+		return l.keys[l.next]
+	}
+	return indexKey(p.state.TopicID, r.ID)
 }
 
 func (h holder) appendTo(dst []byte) []byte {
@@ -101,7 +143,7 @@ func (p *Partition) holderIn(holders []holder) int {
 // it now holds the id. The higher origin wins; on a tie, a record beats a cancel.
 func (p *Partition) takeID(r *ParsedRecord, size, now int64) bool {
 	s := p.store
-	key := indexKey(p.state.TopicID, r.ID)
+	key := p.indexKeyOf(r)
 	holders := s.holders(key)
 	next := holder{
 		indexID: p.state.IndexID, offset: r.Offset, origin: r.Origin, sent: r.Sent, size: size, stamped: r.Stamped,

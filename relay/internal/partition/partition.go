@@ -193,12 +193,16 @@ func (p *Partition) Ready() bool { return p.state.Position >= p.readyAt && p.sta
 // but not the records of aborted ones.
 func (p *Partition) Ingest(records []*kgo.Record, now int64) {
 	room, copies := p.room(), p.unread.originals.Len()
-	for _, record := range records {
+	for i, record := range records {
+		if i%lookaheadRecords == 0 {
+			p.prefetchIDs(records[i:])
+		}
 		var r ParsedRecord
 		if p.admit(record, &r, now) {
 			p.keepOrEvict(record, p.wheelKey(r.Key()), &room, now)
 		}
 	}
+	p.prefetchIDs(nil) // what is left is of no use to another topic, and would keep the fetch in memory
 	p.state.Looked = max(p.state.Looked, p.state.Position)
 	p.state.Controls.Through = max(p.state.Controls.Through, p.state.Looked)
 	p.barrier.reach(p.state.Position)

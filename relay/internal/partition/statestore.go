@@ -27,6 +27,8 @@ type StateStore struct {
 
 	scratch []byte
 	found   []holder
+
+	lookahead idLookahead
 }
 
 // savedStore needs no migration: after any change to it or to the payload,
