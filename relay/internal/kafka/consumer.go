@@ -87,6 +87,7 @@ func (c *Consumer) change(next change) {
 func (c *Consumer) run(ctx context.Context, deliver func(*Consumer, []Fetched)) {
 	defer c.client.Close()
 	active := map[string]map[int32]*Subscription{}
+	var waiting latecomers
 	for fetchBytes := int32(largestFetch); ctx.Err() == nil; {
 		pollCtx, cancel := context.WithCancel(ctx)
 		c.mu.Lock()
@@ -94,12 +95,16 @@ func (c *Consumer) run(ctx context.Context, deliver func(*Consumer, []Fetched)) 
 		c.changes, c.interrupt = nil, cancel
 		c.mu.Unlock()
 
+		if len(active) > 0 {
+			waiting.note(changes)
+		}
 		c.apply(changes, active)
-		fetches := c.client.PollFetches(pollCtx)
+		fetches := waiting.poll(pollCtx, c.client)
 		cancel()
 		fetchBytes = c.limit.release(fetches, fetchBytes)
 		c.client.UpdateFetchMaxBytes(fetchBytes, largestPartitionFetch)
 		if fetched := fetchedFor(active, fetches); len(fetched) > 0 {
+			waiting.served(fetched)
 			deliver(c, fetched)
 			select {
 			case <-c.resume:
@@ -107,6 +112,49 @@ func (c *Consumer) run(ctx context.Context, deliver func(*Consumer, []Fetched)) 
 			}
 		}
 	}
+}
+
+// latecomers are the subscriptions that began while a fetch may have been waiting at their
+// broker, and that have had no answer yet. The client would ask for them only when that
+// fetch ends, which takes its whole wait if the other partitions are idle.
+type latecomers struct {
+	subscriptions map[*Subscription]bool
+	restartAt     time.Time
+}
+
+func (l *latecomers) note(changes []change) {
+	// The client first has to fetch metadata, and does not say when it has.
+	const headStart = 100 * time.Millisecond
+	for _, next := range changes {
+		if !next.add {
+			delete(l.subscriptions, next.subscription)
+			continue
+		}
+		if len(l.subscriptions) == 0 {
+			l.subscriptions = map[*Subscription]bool{}
+		}
+		l.subscriptions[next.subscription], l.restartAt = true, time.Now().Add(headStart)
+	}
+}
+
+func (l *latecomers) served(fetched []Fetched) {
+	for i := range fetched {
+		delete(l.subscriptions, fetched[i].Subscription)
+	}
+}
+
+// poll restarts the client's fetches once, if a latecomer is still waiting by then.
+func (l *latecomers) poll(ctx context.Context, client *kgo.Client) kgo.Fetches {
+	if len(l.subscriptions) > 0 && !time.Now().Before(l.restartAt) {
+		client.RemoveConsumePartitions(map[string][]int32{"": {0}}) // any removal does that
+		l.subscriptions = nil
+	}
+	if len(l.subscriptions) > 0 {
+		var cancel context.CancelFunc
+		ctx, cancel = context.WithDeadline(ctx, l.restartAt)
+		defer cancel()
+	}
+	return client.PollFetches(ctx)
 }
 
 // apply makes changes between two polls, in as few calls as their order allows:
