@@ -305,6 +305,9 @@ func (t *Topic) applyEarly(tr *tracker, readAsOf EndOffsetRequest, budget *int, 
 
 // applyEvent reports false if the event must wait for its arrival or its rules.
 func (t *Topic) applyEvent(kind ScanKind, tr *tracker, event *idEvent, now int64) bool {
+	if t.knowsRules(tr) && tr.rules != nil && event.offset < tr.rules.Floor {
+		return true // a mirrored record, which has had its effect in the adoption
+	}
 	if event.rules != 0 && t.rulesAt(tr, event.offset) != event.rules {
 		return t.knowsRules(tr)
 	}

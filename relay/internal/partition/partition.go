@@ -230,7 +230,7 @@ func (p *Partition) admit(record *kgo.Record, r *ParsedRecord, now int64) bool {
 	} else {
 		s.Ages.note(record.Offset, r.Replaces, r.timestamp, size)
 	}
-	s.Layout.note(record)
+	s.Layout.note(record, r)
 	p.noteArrival(record, r, now)
 	if _, ok := controlTopic(record); ok { // also one of another topic, which shows that this is a mirror
 		p.readControl(record, r, true, now)

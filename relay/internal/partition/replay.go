@@ -71,6 +71,9 @@ func (r *Replay) ScanFrom() (ms int64, needed bool) {
 
 // Scan lets a record of any partition supersede those of its id in the others.
 func (r *Replay) Scan(record *kgo.Record) error {
+	if record.Offset < r.topic.trackers[record.Partition].rules.Floor {
+		return nil
+	}
 	parsed := Parse(r.topic.trackers[record.Partition].rules, record)
 	if a, ok := parseArrival(record, &parsed); ok {
 		r.unranked = slices.DeleteFunc(r.unranked, func(event idEvent) bool {
@@ -123,8 +126,14 @@ func (r *Replay) apply(event idEvent) {
 // Apply reads a record that [Replay.Pending] has, and gives it the time that filters and
 // moves will. by is the last of those that acts on it.
 func (r *Replay) Apply(record *kgo.Record, now int64) (parsed ParsedRecord, verdict Verdict, by Rank) {
+	return r.applyFrom(0, record, now)
+}
+
+// applyFrom leaves out the filters below an offset.
+func (r *Replay) applyFrom(offset int64, record *kgo.Record, now int64) (parsed ParsedRecord, verdict Verdict, by Rank) {
 	p := r.topic.trackers[record.Partition].held
 	parsed = Parse(&p.state.Checkpoint, record)
+	parsed.Filtered = max(parsed.Filtered, offset)
 	if due := p.state.Heirs[record.Offset].Due; due != 0 {
 		parsed.setDue(due)
 	}

@@ -142,6 +142,8 @@ func (p *Partition) canFollow(checkpoint offsets.Checkpoint) bool {
 		return false // it has read some records by other rules
 	case checkpoint.Low < own.Low:
 		return false
+	case checkpoint.Floor > own.Floor:
+		return false // it has let a mirror's records supersede their own copies
 	case p.untouched():
 		return checkpoint.Sequence > 0 || checkpoint.Follows(*own)
 	}
