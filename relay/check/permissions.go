@@ -20,7 +20,7 @@ type need struct {
 var (
 	delayTopicNeeds = []need{
 		{acl.Read, "read records"},
-		{acl.Write, "write copies and cancels"},
+		{acl.Write, "write copies, cancels and backups"},
 		{acl.DescribeConfigs, "learn the retention and cleanup policy"},
 	}
 	targetNeeds = []need{

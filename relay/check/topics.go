@@ -66,8 +66,8 @@ func (c *checker) topics(ctx context.Context) {
 			continue
 		}
 		deadLetters := rules.DeadLetterTopic(name)
-		largest := largestRecords[deadLetters]
-		if config := c.delayTopicConfig(ctx, name, access[name]); config != nil {
+		largest, refusal := largestRecords[deadLetters], new(delayTopics[name]).Refusal()
+		if config := c.delayTopicConfig(ctx, name, access[name], refusal != nil && refusal.Mirrored); config != nil {
 			largest = max(largest, config.MaxBatchBytes)
 		}
 		largestRecords[deadLetters] = largest
@@ -146,7 +146,7 @@ func (c *checker) alter(topic, setting string) string {
 
 // delayTopicConfig checks a delay topic's permissions, replicas and config, and
 // returns that config if it is known.
-func (c *checker) delayTopicConfig(ctx context.Context, name string, topic kafka.TopicAccess) *catalog.Config {
+func (c *checker) delayTopicConfig(ctx context.Context, name string, topic kafka.TopicAccess, mirror bool) *catalog.Config {
 	config := c.describeConfig(ctx, checkTopic, topic)
 	needs := delayTopicNeeds
 	unstamped := config != nil && !config.LogAppendTime && c.Config.Timestamps == relay.BrokerTimestamps
@@ -161,7 +161,7 @@ func (c *checker) delayTopicConfig(ctx context.Context, name string, topic kafka
 	if config.Compacted {
 		c.add(Fail, checkTopic, name, c.alter(name, "cleanup.policy=delete"), "the relay refuses a compacted delay topic, since compaction drops pending records that share a key")
 	}
-	if unstamped {
+	if unstamped && !mirror { // it must keep its source's timestamps until it is adopted
 		c.timestamps(ctx, name, topic)
 	}
 	c.retention(name, config)

@@ -12,7 +12,6 @@ import (
 	"github.com/twmb/franz-go/pkg/kadm"
 	"github.com/twmb/franz-go/pkg/kerr"
 	"github.com/twmb/franz-go/pkg/kgo"
-	"github.com/twmb/franz-go/pkg/kmsg"
 
 	"example.com/kdelay/relay/internal/kafka"
 
@@ -21,7 +20,6 @@ import (
 )
 
 const (
-	fetchBytes = 1 << 20
 	// LeaderTimeout outlasts a broker's crash, which leaves its partitions without
 	// a leader for up to 15 s.
 	LeaderTimeout = 20 * time.Second
@@ -182,35 +180,10 @@ func (r *Reader) ReadSince(ctx context.Context, logs []PartitionLog, since time.
 	return nil
 }
 
-// Fetch makes one request. With uncommitted, it does not wait, and also returns
-// transaction markers and the records of open and aborted transactions.
+// Fetch is [kafka.Fetch].
 func (r *Reader) Fetch(ctx context.Context, log PartitionLog, from int64, uncommitted bool) ([]*kgo.Record, int64, error) {
-	asked := kmsg.NewFetchRequestTopicPartition()
-	asked.Partition, asked.FetchOffset, asked.PartitionMaxBytes = log.Number, from, fetchBytes
-	request := kmsg.NewPtrFetchRequest()
-	request.Topics = []kmsg.FetchRequestTopic{{Topic: log.Topic, TopicID: log.TopicID, Partitions: []kmsg.FetchRequestTopicPartition{asked}}}
-	request.MinBytes, request.MaxBytes = 1, fetchBytes
-	parse := kgo.ProcessFetchPartitionOpts{Topic: log.Topic, Partition: log.Number, Offset: from, KeepControlRecords: uncommitted}
-	if !uncommitted {
-		request.MaxWaitMillis = 500
-		request.IsolationLevel, parse.IsolationLevel = 1, kgo.ReadCommitted()
-	}
-	if log.Leader < 0 {
-		return nil, 0, kerr.LeaderNotAvailable
-	}
-
-	response, err := request.RequestWith(ctx, r.Client.Broker(int(log.Leader)))
-	if err != nil {
-		return nil, 0, err
-	}
-	if len(response.Topics) == 0 || len(response.Topics[0].Partitions) == 0 {
-		return nil, from, kerr.ErrorForCode(response.ErrorCode) // a throttled answer is empty
-	}
-	fetched, next := kgo.ProcessFetchPartition(parse, &response.Topics[0].Partitions[0], new(kafka.DecompressLimit), nil)
-	if errors.Is(fetched.Err, kafka.ErrExpanded) {
-		fetched.Err = nil
-	}
-	return fetched.Records, next, fetched.Err
+	tp := catalog.TopicPartition{Topic: log.Topic, Partition: log.Number}
+	return kafka.Fetch(ctx, r.Client, kafka.FetchPosition{TopicPartition: tp, TopicID: log.TopicID, Leader: log.Leader, Offset: from}, uncommitted)
 }
 
 // OffsetsAt returns, by partition, where a topic's records from a time on begin.

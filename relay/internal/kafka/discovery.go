@@ -176,4 +176,9 @@ func (d *Discoverer) sampleFirstRecords(ctx context.Context, c *catalog.Catalog,
 	return catalog.ByTopic(slices.AppendSeq(failed, maps.Keys(unread))), nil
 }
 
-func isScheduling(h kgo.RecordHeader) bool { return header.RoleOf(h.Key) == header.Scheduling }
+// isScheduling also goes for the header of a copy or a control record, which a topic that
+// a relay has served can begin with.
+func isScheduling(h kgo.RecordHeader) bool {
+	role := header.RoleOf(h.Key)
+	return role == header.Scheduling || role == header.Private
+}

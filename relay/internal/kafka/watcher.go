@@ -18,6 +18,9 @@ import (
 // requestTimeout bounds each step of a refresh.
 const requestTimeout = 5 * time.Second
 
+// The times between refreshes when there is something to wait for.
+const shortestGap, hurriedGap = 100 * time.Millisecond, 400 * time.Millisecond
+
 // WatcherConfig tells a [Watcher] which topics matter, and what it may do to them.
 type WatcherConfig struct {
 	Client  *kgo.Client
@@ -46,6 +49,8 @@ type Watcher struct {
 	history        map[[16]byte]*topicHistory
 	deadLetters    map[string]creation // of those that are missing
 	unmatched      []catalog.Unmatched // those that have been logged
+	// nextWithin is how soon the last refresh wants another.
+	nextWithin time.Duration
 }
 
 // topicHistory is what a watcher remembers of a topic between refreshes.
@@ -57,6 +62,9 @@ type topicHistory struct {
 	configFailingSince time.Time
 
 	timestampsSetAt, timestampsSetAgainAt time.Time
+
+	firstLookAt time.Time // for mirrored records
+	mirrored    bool
 }
 
 // NewWatcher returns a watcher that has not run yet.
@@ -96,16 +104,16 @@ func (w *Watcher) takeWanted() map[string]bool {
 // Run publishes a catalog, or why there is none, at every interval and on
 // request, until ctx ends. After [ErrNoTopicIDs] the relay must stop.
 func (w *Watcher) Run(ctx context.Context, publish func(*catalog.Catalog, error)) {
-	const shortestGap, hurriedGap = 100 * time.Millisecond, 400 * time.Millisecond
 	for {
 		began := time.Now()
+		w.nextWithin = w.Interval
 		c, err := w.refresh(ctx)
 		if ctx.Err() != nil {
 			return
 		}
 		publish(c, err)
 
-		interval := w.Interval
+		interval := w.nextWithin
 		if err != nil || w.discoverer.expectsRecords() {
 			interval = min(interval, hurriedGap)
 		} else if failing, ok := w.newestConfigFailure(c); ok {

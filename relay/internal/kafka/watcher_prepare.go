@@ -97,6 +97,14 @@ func (w *Watcher) prepare(ctx context.Context, c *catalog.Catalog, t *catalog.To
 	}
 
 	if w.SetLogAppendTime && !t.LogAppendTime && time.Since(h.timestampsSetAt) > configSpread {
+		switch awaits, known := w.awaitsAdoption(ctx, c, t); {
+		case !known:
+			w.nextWithin = min(w.nextWithin, shortestGap)
+			return catalog.Undecided
+		case awaits:
+			w.nextWithin = min(w.nextWithin, adoptionInterval)
+			return catalog.Served
+		}
 		if err := w.setLogAppendTime(ctx, t); err != nil {
 			cause := connect.Describe(err)
 			if errors.Is(err, kerr.TopicAuthorizationFailed) {
