@@ -50,6 +50,7 @@ func rootCommand() *cli.Command {
 			listCommand(),
 			explainCommand(),
 			redriveCommand(),
+			adoptCommand(),
 			checkCommand(),
 		},
 		Flags: []cli.Flag{

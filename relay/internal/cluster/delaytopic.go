@@ -123,19 +123,54 @@ func (r *Reader) load(ctx context.Context, timeout time.Duration, search Search,
 // busy or crashed relay can outlast the timeout. The result is then the previous
 // checkpoint, which was right a moment earlier.
 func (r *Reader) commits(ctx context.Context, topics map[string]*catalog.Topic, timeout time.Duration) (kadm.OffsetResponses, error) {
-	waiting, cancel := context.WithTimeout(ctx, timeout)
-	defer cancel()
-	var unstable kadm.TopicsSet
+	var partitions kadm.TopicsSet
 	for name, topic := range topics {
 		for number := range int32(len(topic.Partitions)) {
-			unstable.Add(name, number)
+			partitions.Add(name, number)
 		}
 	}
-	for len(unstable) > 0 && waiting.Err() == nil {
-		if unstable = r.unstableCommits(waiting, unstable); len(unstable) > 0 {
-			_ = Sleep(waiting, RetryBackoff/4) // the loop tests for the end
+	r.awaitStable(ctx, partitions, timeout)
+	return r.fetchCommits(ctx)
+}
+
+// FinalCommits returns the commits of a group that has no members, by partition. A
+// relay that crashed can have left one in a transaction, so it waits for that to end.
+func (r *Reader) FinalCommits(ctx context.Context, topic *DelayTopic) ([]partition.LogState, error) {
+	var partitions kadm.TopicsSet
+	for _, p := range topic.Partitions {
+		partitions.Add(topic.Name, p.Number)
+	}
+	if !r.awaitStable(ctx, partitions, r.Config.TransactionTimeout+LeaderTimeout) {
+		return nil, fmt.Errorf("the group %q still has a transaction open on %s; try again once it has timed out", r.Config.Group, topic.Name)
+	}
+	commits, err := r.fetchCommits(ctx)
+	if err != nil {
+		return nil, r.ExplainGroupError(err)
+	}
+	// The offsets come second, so that no checkpoint is ahead of its partition's end.
+	logs, err := r.Logs(ctx, topic.Name)
+	states := make([]partition.LogState, len(logs))
+	for i, log := range logs {
+		var commitErr error
+		states[i], commitErr = stateOf(log, commits)
+		err = cmp.Or(err, commitErr)
+	}
+	return states, err
+}
+
+// awaitStable reports whether, within the timeout, no transaction holds a commit for the partitions.
+func (r *Reader) awaitStable(ctx context.Context, unstable kadm.TopicsSet, timeout time.Duration) bool {
+	ctx, cancel := context.WithTimeout(ctx, timeout)
+	defer cancel()
+	for len(unstable) > 0 && ctx.Err() == nil {
+		if unstable = r.unstableCommits(ctx, unstable); len(unstable) > 0 {
+			_ = Sleep(ctx, RetryBackoff/4) // the loop tests for the end
 		}
 	}
+	return ctx.Err() == nil
+}
+
+func (r *Reader) fetchCommits(ctx context.Context) (kadm.OffsetResponses, error) {
 	commits, err := r.Admin.FetchOffsets(ctx, r.Config.Group)
 	if errors.Is(err, kerr.GroupIDNotFound) {
 		return nil, nil
@@ -199,14 +234,20 @@ func (r *Reader) ExplainGroupError(err error) error {
 	return acl.Permission{Operation: acl.Describe, Resource: acl.Group, Name: r.Config.Group}.Explain(fmt.Errorf("group %s: %w", r.Config.Group, err))
 }
 
-func (p *DelayPartition) readCommit(commits kadm.OffsetResponses) {
-	p.State = partition.LogState{Committed: partition.NoOffset, Start: p.Start, End: p.End, CommitEpochEnd: partition.NoOffset, OwnEpochEnd: partition.NoOffset}
-	commit, found := commits.Lookup(p.Topic, p.Number)
+func stateOf(log PartitionLog, commits kadm.OffsetResponses) (partition.LogState, error) {
+	state := partition.LogState{Committed: partition.NoOffset, Start: log.Start, End: log.End, CommitEpochEnd: partition.NoOffset, OwnEpochEnd: partition.NoOffset}
+	commit, found := commits.Lookup(log.Topic, log.Number)
 	if found {
-		p.State.Committed, p.State.Metadata = max(commit.At, partition.NoOffset), commit.Metadata
+		state.Committed, state.Metadata = max(commit.At, partition.NoOffset), commit.Metadata
 	}
+	return state, commit.Err
+}
+
+func (p *DelayPartition) readCommit(commits kadm.OffsetResponses) {
+	var commitErr error
+	p.State, commitErr = stateOf(p.PartitionLog, commits)
 	checkpoint, kind, err := partition.CheckpointOf(p.TopicID, p.State)
-	if err = cmp.Or(commit.Err, err); err != nil {
+	if err = cmp.Or(commitErr, err); err != nil {
 		p.Err = p.Wrap(err)
 		return
 	}

@@ -41,6 +41,13 @@ func Open(config relay.Config) (*Reader, error) {
 	return r, nil
 }
 
+// As returns a view for another group, which shares the Reader's connections.
+func (r *Reader) As(group string) *Reader {
+	other := *r
+	other.Config.Group = group
+	return &other
+}
+
 // Close ends the Reader's connections.
 func (r *Reader) Close() { r.Client.Close() }
 

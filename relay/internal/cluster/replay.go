@@ -34,6 +34,9 @@ func (r *Reader) WithReplay(topic string, topicID [16]byte, use func(*partition.
 		return err
 	}
 	policy := partition.Policy{ProducerTimestamps: r.Config.Timestamps == relay.ProducerTimestamps}
+	if delay, ok := r.Rules().DefaultDelays[topic]; ok {
+		policy.DefaultDelayMs, policy.HasDefaultDelay = (delay + time.Millisecond - 1).Milliseconds(), true
+	}
 	return use(store.NewReplay(topic, topicID, policy))
 }
 
