@@ -24,6 +24,15 @@ var release = regexp.MustCompile(`^\d+\.\d+\.\d+$`)
 // and tools. The first call for a release has Maven fetch the jars into
 // kdelay/kafka-VERSION under the user's cache directory.
 func ClassPath(ctx context.Context, version string) (string, error) {
+	return classPathOf(ctx, version, brokerJars)
+}
+
+// jarSet is a profile of pom.xml, and the start of its directory's name.
+type jarSet string
+
+const brokerJars, mirrorJars jarSet = "kafka", "mirror-maker"
+
+func classPathOf(ctx context.Context, version string, set jarSet) (string, error) {
 	if !release.MatchString(version) {
 		return "", fmt.Errorf("%q is not a Kafka release; write one like %s", version, DefaultVersion)
 	}
@@ -31,9 +40,9 @@ func ClassPath(ctx context.Context, version string) (string, error) {
 	if err != nil {
 		return "", err
 	}
-	jars := filepath.Join(cache, "kdelay", "kafka-"+version)
+	jars := filepath.Join(cache, "kdelay", string(set)+"-"+version)
 	if !exists(jars) {
-		if err := fetch(ctx, version, jars); err != nil {
+		if err := fetch(ctx, version, set, jars); err != nil {
 			return "", fmt.Errorf("fetching Kafka %s with Maven: %w", version, err)
 		}
 	}
@@ -52,7 +61,7 @@ func Tool(ctx context.Context, version, class string, args ...string) (*exec.Cmd
 }
 
 // fetch makes the directory jars appear whole or not at all.
-func fetch(ctx context.Context, version, jars string) (err error) {
+func fetch(ctx context.Context, version string, set jarSet, jars string) (err error) {
 	parent := filepath.Dir(jars)
 	if err := os.MkdirAll(parent, 0o755); err != nil {
 		return err
@@ -79,7 +88,7 @@ func fetch(ctx context.Context, version, jars string) (err error) {
 		return err
 	}
 	mvn := exec.CommandContext(ctx, "mvn", "--quiet", "--batch-mode", "dependency:copy-dependencies",
-		"-Dkafka.version="+version, "-DoutputDirectory=jars",
+		"--activate-profiles", string(set), "-Dkafka.version="+version, "-DoutputDirectory=jars",
 		"-DexcludeArtifactIds=slf4j-reload4j,log4j-slf4j-impl") // rivals of slf4j-simple
 	mvn.Dir = work
 	if output, err := mvn.CombinedOutput(); err != nil {
