@@ -22,6 +22,8 @@ type chunk struct {
 	count   int   // items left
 	cursor  int   // where the head item starts
 
+	leavesSoon bool // it was opened at level 0, or overdue
+
 	pages    [][]byte // its items, until it is sealed
 	windowAt int
 

@@ -44,11 +44,11 @@ type compressor struct {
 	backoff, toSkip int
 }
 
-// compressorFor returns what compresses a chunk, or nil. The chunks of level 0 leave
-// within about a minute, so their space is worth the time only if there is little room.
+// compressorFor returns what compresses a chunk, or nil. The space of one that is
+// about to leave is worth the time only if there is little room.
 func compressorFor(c *chunk, room int64) blob.Compressor {
 	const ampleRoom = 1 << 30
-	if c.Size < minCompressBytes || c.slot.level == 0 && room > ampleRoom {
+	if c.Size < minCompressBytes || c.leavesSoon && room > ampleRoom {
 		return nil
 	}
 	return c.slot.wheel.compressor

@@ -65,6 +65,23 @@ func TestJSONTakesHalfItsSizeAndRandomValuesAreLeftAlone(t *testing.T) {
 	}
 }
 
+func TestWhatIsAboutToLeaveIsCompressedOnlyIfRoomIsShort(t *testing.T) {
+	for _, capacity := range []int64{0, 64 << 20} {
+		for _, due := range []int64{epochMs - 86_400_000, epochMs + 5000} {
+			backend := wheeltest.NewMemory()
+			backend.Capacity = capacity
+			store, _ := openStore(t, backend, smallLimits())
+			w := store.NewWheel(everything)
+			for id := range int64(1000) {
+				w.Add(textDue(due, id, 200), epochMs)
+			}
+			if store.Save(nil, epochMs); (int64(backend.Bytes()) < w.Bytes()) != (capacity > 0) {
+				t.Errorf("with a capacity of %d, %d bytes due in %d ms take %d", capacity, w.Bytes(), due-epochMs, backend.Bytes())
+			}
+		}
+	}
+}
+
 func TestAWheelCompressesAgainAfterRandomValues(t *testing.T) {
 	backend := wheeltest.NewMemory()
 	store, _ := openStore(t, backend, smallLimits())

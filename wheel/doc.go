@@ -24,6 +24,10 @@
 // order is exact to the millisecond, a slot of any size streams, and a cascade
 // that is late costs only speed: it exists to keep the merge narrow.
 //
+// A chunk is compressed if that pays, by the goroutine that writes it, and in frames
+// so that a window can be read without the rest. All sizes are uncompressed ones, except
+// that [Store.Room] gains what compression saves.
+//
 // An item that its owner no longer calls live is dead. It is dropped when it
 // reaches the front, or when its chunk is cleaned, which starts once a fifth of the
 // wheel's bytes are dead.

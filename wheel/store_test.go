@@ -2,6 +2,7 @@ package wheel_test
 
 import (
 	"errors"
+	"math"
 	"math/rand/v2"
 	"runtime"
 	"testing"
@@ -69,6 +70,21 @@ func TestItemsCascadeThroughEveryLevelAheadOfTheirTime(t *testing.T) {
 	// A forecast is a level finer than its slot, so levels 0 and 1 look alike.
 	if len(widths) != 5 || widthMs != 1024 {
 		t.Errorf("the item's time was known to within %v ms, and last to within %d", widths, widthMs)
+	}
+}
+
+func TestKeysOfEverySizeComeBack(t *testing.T) {
+	store, _ := openStore(t, wheeltest.NewMemory(), smallLimits())
+	w := store.NewWheel(everything)
+	for shift := range 64 {
+		n := int64(math.MaxInt64 >> shift)
+		for _, key := range []wheel.Key{{Due: n >> 1}, {Rank: n}, {ID: n}, {Due: n >> 1, Rank: -1, ID: n >> 1}} {
+			want := wheel.Item{Key: key, Payload: wheeltest.Noise(n, shift*5)}
+			w.Add(want, epochMs)
+			if got, _ := w.Pop(); !sameItem(got, want) {
+				t.Errorf("added %v, and popped %v", want.Key, got.Key)
+			}
+		}
 	}
 }
 
@@ -224,6 +240,24 @@ func TestTheIndexFollowsItsKeysAndNotItsChanges(t *testing.T) {
 	store.SweepIndex(isOdd) // which leaves 20 bytes an entry, and a filter that is sized for all before it
 	if finishUpkeep(store, epochMs); store.IndexLen() != keys/2 || backend.Bytes() > keys/2*20+5*keys*2 {
 		t.Errorf("a sweep left %d entries in %d bytes, want %d entries", store.IndexLen(), backend.Bytes(), keys/2)
+	}
+}
+
+func TestANewKeySeldomReadsTheDisk(t *testing.T) {
+	const runs, lookups = 10, 20_000
+	disk, random := &coldDisk{Memory: wheeltest.NewMemory()}, rand.New(rand.NewPCG(1, 1))
+	store, _ := openStore(t, disk, smallLimits())
+	for range runs * smallLimits().IndexChanges {
+		store.Set(wheel.IndexKey{High: random.Uint64(), Low: random.Uint64()}, nil)
+	}
+	if err := store.Err(); err != nil { // which also learns that the runs are on disk
+		t.Fatal(err)
+	}
+	for range lookups {
+		store.Get(wheel.IndexKey{High: random.Uint64(), Low: random.Uint64()})
+	}
+	if disk.cold == 0 || disk.cold > runs*lookups/500 {
+		t.Errorf("%d lookups in %d runs read %d blobs", lookups, runs, disk.cold)
 	}
 }
 

@@ -56,7 +56,7 @@ func (w *Wheel) add(item Item, now int64) {
 	switch {
 	case c == nil:
 		c = &chunk{Ref: blob.Ref{ID: w.store.blobs.NextID()}, head: item.Key, lowID: item.ID, highID: item.ID}
-		s.open = c
+		s.open, c.leavesSoon = c, s.level == 0 || item.Due <= now
 		s.attach(c)
 		heap.Push(&w.merge, c)
 		w.store.addBuffered(c)
