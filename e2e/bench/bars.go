@@ -121,6 +121,16 @@ func bars(s sizes) []bar {
 		ceiling("start to arrival after kill -9, "+backlog, source{"restart", startToArrival}, 3),
 		{measure: "idle CPU, " + backlog, of: source{"idle", coreShare}, relation: under, fixed: 1},
 		ceiling("idle transactions", source{"idle", transactionEntries}, 0),
+		ceiling("pause, "+backlog, source{"controls", pauseTime}, 1000),
+		ceiling("cancel by a filter", source{"controls", cancelTime}, 1000),
+		ceiling("pause behind an open transaction", source{"controls", heldPauseTime}, 1000),
+		ceiling("cancel behind an open transaction", source{"controls", heldCancelTime}, 1000),
+		ceiling("another topic's worst record while filters are applied", source{"controls", otherWorst}, 300),
+		{
+			measure: "applying " + count(manyCancels) + " cancels by key", of: source{"controls", manyApplied}, relation: atMost,
+			times: 2, against: source{"controls", oneApplied}, called: "one",
+		},
+		{measure: count(s.Moves) + " moves from another partition", of: source{"controls", moveRate}, relation: atLeast, fixed: 20_000},
 	}
 	for _, c := range mixCases[1:] {
 		all = append(all, ratio(c.about+", "+count(s.Mix)+" records", source{c.name, timeTaken}, atMost, 3, mixPlain, "plain delivery"))

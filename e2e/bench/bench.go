@@ -53,6 +53,7 @@ var catalogue = slices.Concat([]entry{
 	{"large", "", "records of 900 kB, due at once"},
 	{"emptied", "", "disk before and after a full drain"},
 	{"tiny", "", "indexing a far greater number of 16-byte values"},
+	{"controls", "", "pause, cancel and delay-move, with a backlog pending on two relays"},
 	{"topics", "", "memory and descriptors for many delay topics with ids"},
 	{"failover-small", "", "as failover, with a tenth of the backlog"},
 	{"failover-small-ids", "", "the same with a delay-id on each record"},
@@ -67,7 +68,7 @@ var groups = map[string]string{
 	"steady":   "lateness interval",
 	"mix":      strings.Join(mixOthers(), " "),
 	"backlog":  "index restart idle cascade",
-	"commands": "list-soonest list-id explain-id",
+	"commands": "list-soonest list-id explain-id controls",
 	"scale":    "index-ids index-json index-wide large emptied tiny topics",
 }
 
@@ -186,6 +187,7 @@ func (b *bench) measureOneRelay(ctx context.Context) {
 	b.inTurn(ctx, measurement{"emptied", emptiedStore})
 	tiny := shape{count: b.sizes.Tiny, valueBytes: tinyValueBytes, partitions: partitions}
 	b.withBacklogs(ctx, tiny, []onBacklog{{"tiny", (*backlog).indexByTenths}}, nil, nil)
+	b.measureControls(ctx)
 	b.inTurn(ctx, measurement{"topics", manyTopics}) // last, as the broker is slow to delete them
 }
 

@@ -57,7 +57,7 @@ func main() {
 	}
 
 	var o options
-	flag.BoolVar(&o.quick, "quick", false, "use smaller sizes and fewer runs, to finish within five minutes; the failovers, the cascade and emptied then run only if -only names them")
+	flag.BoolVar(&o.quick, "quick", false, "use smaller sizes and fewer runs, to finish within five minutes; the failovers, the cascade, emptied and controls then run only if -only names them")
 	flag.StringVar(&o.only, "only", "", "run these `MEASUREMENTS` or groups, joined by commas, and those they are compared with")
 	flag.BoolVar(&o.alone, "alone", false, "with -only, leave out those they are compared with")
 	flag.IntVar(&o.repeat, "repeat", 0, "`RUNS` of every measurement (default: 3, or 1 with -quick; the slowest run once)")

@@ -108,6 +108,14 @@ var atTheBars = map[source]struct{ value, past float64 }{
 	{"mix-carry", timeTaken}:            {3, 0.1},
 	{"mix-redrive", timeTaken}:          {3, 0.1},
 
+	{"controls", pauseTime}:      {1000, 1},
+	{"controls", cancelTime}:     {1000, 1},
+	{"controls", heldPauseTime}:  {1000, 1},
+	{"controls", heldCancelTime}: {1000, 1},
+	{"controls", otherWorst}:     {300, 1},
+	{"controls", manyApplied}:    {8, 0.1},
+	{"controls", moveRate}:       {20_000, -1},
+
 	{"failover-small", operations[0].worst()}:     {1500, 1},
 	{"failover-small", operations[1].worst()}:     {1500, 1},
 	{"failover-small", operations[2].worst()}:     {8000, 1},
@@ -131,6 +139,7 @@ func exampleReport(past source) *report {
 	r.add("floor-50ms", []reading{{p99Lateness, 700}})
 	r.add("redis-drain", []reading{{throughput, 400_000}})
 	r.add("index-ids", []reading{{indexTime, 20}})
+	r.add("controls", []reading{{oneApplied, 4}})
 	r.add("read", []reading{{timeTaken, 4}})
 	r.add("mix-plain", []reading{{timeTaken, 1}})
 	r.add("copy", []reading{{throughput, 500_000}})
@@ -238,7 +247,7 @@ func TestChoose(t *testing.T) {
 		{list: "cascade, index-wide", want: "floor index cascade-floor cascade index-wide"},
 		{list: "copy,index,drain", alone: true, want: "drain copy index"},
 		{list: "failover", want: "failover-small failover-small-ids failover failover-ids"},
-		{list: "commands", want: "read list-soonest list-id explain-id"},
+		{list: "commands", want: "read list-soonest list-id explain-id controls"},
 		{list: "drian", fail: `"drian", which is no measurement`},
 	} {
 		chosen, err := choose(c.list, c.alone)
