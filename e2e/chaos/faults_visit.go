@@ -34,7 +34,7 @@ func (r *run) visit(ctx context.Context, f fault) error {
 func (r *run) awaitBalance(ctx context.Context) error {
 	ctx, cancel := context.WithTimeout(ctx, patience)
 	defer cancel()
-	const all = 2 * partitions // of both topics
+	const all = 3 * partitions // of the three topics
 	return harness.Poll(ctx, func() error {
 		var allOwned, allStandbys float64
 		for i, relay := range r.relays {

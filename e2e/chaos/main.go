@@ -1,6 +1,7 @@
 // Chaos runs three real brokers and three relays under load. It kills, freezes,
 // stops and wipes the relays, and empties, fills and write-protects their disks. It
-// kills and slows the brokers, and sets quotas, while two more relays come and go.
+// kills and slows the brokers, and sets quotas, while two more relays come and go,
+// and an operator pauses, slows, cancels and moves.
 // Then it heals them all and checks every record against what was sent.
 // docs/testing.md gives the method.
 //

@@ -9,6 +9,7 @@ import (
 	"os"
 	"path/filepath"
 	"slices"
+	"strings"
 	"sync"
 	"sync/atomic"
 	"time"
@@ -32,6 +33,8 @@ const (
 	deadLetters = "kdelay-dead-letters"
 	// The targets. Only orders has ids, for a topic without them takes another path.
 	plain, orders = "plain", "orders"
+	// mail is the target whose records an operator controls.
+	mail = "mail"
 
 	// failover is the relays' session and transaction timeout.
 	failover = 6 * time.Second
@@ -53,6 +56,7 @@ type run struct {
 	volumes  []volume // by relay; none without the right to mount
 	// The accounts of each target.
 	plain, orders *harness.Ledger
+	mail          *harness.Operator
 
 	throttled, delayed atomic.Int64 // responses to the relays
 
@@ -93,6 +97,11 @@ func (r *run) start(ctx context.Context) error {
 	if r.orders, err = r.kafka.NewLedger(harness.LedgerOptions{DelayTopic: prefix + orders, Target: orders, Group: group, ValueBytes: 8}); err != nil {
 		return err
 	}
+	if r.mail, err = r.kafka.NewOperator(harness.OperatorOptions{
+		DelayTopic: prefix + mail, Target: mail, Group: group, Binary: binary, Flags: []string{"--brokers", strings.Join(r.cluster.Addrs(), ",")},
+	}); err != nil {
+		return err
+	}
 	for i := range relays + visitors {
 		relay, err := harness.NewRelay(binary, filepath.Join(r.dir, fmt.Sprint("relay-", i)),
 			"--brokers", r.proxy.Bootstrap(), "--default-delay", fmt.Sprint(prefix+orders, "=", defaultDelay),
@@ -127,7 +136,7 @@ func (r *run) mountVolumes() error {
 func (r *run) createTopics(ctx context.Context) error {
 	var creating errgroup.Group
 	creating.Go(func() error { return r.kafka.CreateTopic(ctx, deadLetters, 1) })
-	for _, target := range []string{plain, orders} {
+	for _, target := range []string{plain, orders, mail} {
 		creating.Go(func() error { return r.kafka.CreateTopic(ctx, target, partitions) })
 		creating.Go(func() error {
 			return r.kafka.CreateTopic(ctx, prefix+target, partitions, "message.timestamp.type=LogAppendTime",
@@ -162,6 +171,7 @@ func (r *run) play(ctx context.Context) error {
 	}
 	playing.Go(func() error { return r.sendPlain(playCtx) })
 	playing.Go(func() error { return r.sendOrders(playCtx) })
+	playing.Go(func() error { return r.operate(playCtx) })
 	if err := playing.Wait(); err != nil {
 		return errors.Join(append(r.breaches, err)...)
 	}
@@ -172,6 +182,7 @@ func (r *run) play(ctx context.Context) error {
 	var settling sync.WaitGroup
 	settling.Go(func() { r.breach(r.plain.Wait(settleCtx)) })
 	settling.Go(func() { r.breach(r.orders.Finish(settleCtx)) })
+	settling.Go(func() { r.breach(r.finishOperating(settleCtx)) })
 	settling.Wait()
 	for i := range r.relays {
 		r.checkAlive(i)
@@ -182,9 +193,9 @@ func (r *run) play(ctx context.Context) error {
 	}
 	letters, err := r.checkDeadLetters(ctx)
 
-	ofPlain, ofOrders := r.plain.Audit(), r.orders.Audit()
-	fmt.Printf("faults: %s\n%s: %v\n%s: %v\ndead letters: %d\n", r.faultSummary(), plain, ofPlain, orders, ofOrders, letters)
-	return errors.Join(append(r.breaches, err, ofPlain.Err(), ofOrders.Err())...)
+	ofPlain, ofOrders, ofMail := r.plain.Audit(), r.orders.Audit(), r.mail.Audit()
+	fmt.Printf("faults: %s\n%s: %v\n%s: %v\n%s: %v\ndead letters: %d\n", r.faultSummary(), plain, ofPlain, orders, ofOrders, mail, ofMail, letters)
+	return errors.Join(append(r.breaches, err, ofPlain.Err(), ofOrders.Err(), judgeControls(ofMail))...)
 }
 
 func (r *run) breach(err error) {
@@ -217,7 +228,7 @@ func (r *run) checkWhatKafkaHolds(ctx context.Context) error {
 		r.orders.Tell(harness.Step{Kind: harness.At, Partition: partition})
 	}
 	return errors.Join(
-		r.plain.Send(ctx, harness.Load{Records: partitions}), r.plain.Wait(ctx), r.orders.Finish(ctx),
+		r.plain.Send(ctx, harness.Load{Records: partitions}), r.plain.Wait(ctx), r.orders.Finish(ctx), r.mail.Finish(ctx),
 		harness.Poll(ctx, func() error { return r.checkDistantRecords(ctx) }),
 	)
 }
@@ -277,6 +288,9 @@ func (r *run) close() (err error) {
 		if ledger != nil {
 			ledger.Close()
 		}
+	}
+	if r.mail != nil {
+		r.mail.Close()
 	}
 	if r.kafka != nil {
 		r.kafka.Close()
