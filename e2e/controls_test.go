@@ -32,13 +32,14 @@ type incident struct {
 // newIncident starts the relays, with this --rate unless it is 0.
 func newIncident(t *testing.T, rate float64, settings ...string) *incident {
 	w := newWorld(t)
-	in := &incident{world: w, mail: w.route("mail", incidentPartitions, append(settings, stampedByBroker)...), witness: w.route("witness", incidentPartitions)}
+	in := &incident{world: w, mail: w.route("mail", incidentPartitions, append(settings, stampedByBroker)...)}
 	var flags []string
 	if rate > 0 {
 		flags = append(flags, "--rate", fmt.Sprint(in.mail.delay, "=", rate))
 	}
 	in.relays, in.target = []*harness.Relay{w.startRelay(flags...), w.startRelay(flags...)}, w.watch(in.mail.target)
 	w.awaitShares(in.mail, incidentPartitions/2, in.relays...)
+	in.witness = w.route("witness", incidentPartitions) // only now, or each relay could take one topic
 	return in
 }
 

@@ -21,6 +21,9 @@ import (
 // quietWait is how long a wait may take before its cause is told.
 const quietWait = 2 * time.Second
 
+// tellEvery keeps a group that rebalances again and again from filling the screen.
+const tellEvery = 5 * time.Second
+
 func (c *Controller) tell(cause string) {
 	if c.OnWait != nil {
 		c.OnWait(cause)
@@ -35,7 +38,7 @@ func (c *Controller) await(ctx context.Context, topicID [16]byte, records []*kgo
 	defer cancel()
 	topic, began := records[0].Topic, time.Now()
 	records = slices.Clone(records)
-	var looked time.Time
+	looked, tellAt := time.Time{}, began.Add(quietWait)
 	cause, told := "Kafka has not answered for group "+c.reader.Config.Group, ""
 	for {
 		var checkpoints map[int32]offsets.Checkpoint
@@ -55,8 +58,8 @@ func (c *Controller) await(ctx context.Context, topicID [16]byte, records []*kgo
 		if err != nil && waiting.Err() == nil {
 			cause = connect.Describe(err)
 		}
-		if cause != told && time.Since(began) >= quietWait {
-			told = cause
+		if cause != told && time.Now().After(tellAt) {
+			told, tellAt = cause, time.Now().Add(tellEvery)
 			c.tell(cause)
 		}
 		if cluster.Sleep(waiting, min(firstPoll+time.Since(began)/20, lastPoll)) != nil {

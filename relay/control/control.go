@@ -29,7 +29,7 @@ const MaxFilters = partition.MaxFilters
 type Controller struct {
 	// Timeout bounds the wait for the relays. The default outlasts a relay's crash.
 	Timeout time.Duration
-	// OnWait, if set, is told the cause of a wait that is taking long, whenever that changes.
+	// OnWait, if set, is told the cause of a wait that is taking long, and again if that changes.
 	OnWait func(cause string)
 
 	reader    *cluster.Reader
