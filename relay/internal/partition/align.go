@@ -32,7 +32,9 @@ type match struct {
 	// shiftable means that its records are so few or so alike that their neighbours could
 	// pass for them, and periodic the latter.
 	shiftable, periodic bool
-	hasUserData         bool
+	// continued means that the record after it has the same timestamp.
+	continued   bool
+	hasUserData bool
 }
 
 // alignment maps a mirror's offsets to its source's. Both ascend together, so the nth
@@ -133,6 +135,9 @@ func (a *alignment) find(s *Segment, window []Mark, thorough bool) {
 			digest = fold(digest, members[i].Fingerprint)
 		}
 		if len(members) == int(s.Records) && digest == s.Digest && a.accept(s, members) {
+			m := &a.matches[len(a.matches)-1]
+			next := sort.Search(len(window), func(i int) bool { return window[i].Offset >= m.mirrorEnd })
+			m.continued = next < len(window) && window[next].Ms == m.lastMs
 			return
 		}
 	}
@@ -167,8 +172,9 @@ func (a *alignment) accept(s *Segment, members []Mark) bool {
 	return true
 }
 
-// distrustShiftable undoes the matches that may have taken a missing segment's records.
-// That takes identical records with one timestamp, all the way from one to the other.
+// distrustShiftable undoes the matches that may have taken a missing segment's records, or
+// those after the layout's end. That takes identical records with one timestamp, all the
+// way from one to the other.
 func (a *alignment) distrustShiftable(segments []Segment) {
 	doubted := make([]bool, len(a.matches))
 	a.complete = len(a.matches) > 0
@@ -183,6 +189,21 @@ func (a *alignment) distrustShiftable(segments []Segment) {
 			nearest := next + min(step, 0)
 			for j := nearest; 0 <= j && j < len(a.matches) && a.matches[j].shiftable && a.matches[j].lastMs == a.matches[nearest].lastMs && !doubted[j]; j += step {
 				doubted[j] = true
+			}
+		}
+	}
+	// Nothing holds a run of periodic matches in place unless another match adjoins it.
+	adjoins := func(i int) bool { return 0 < i && i < len(a.matches) && a.matches[i].covers == a.matches[i-1].End() }
+	for first := range a.matches {
+		if adjoins(first) {
+			continue
+		}
+		for last := first; a.matches[last].periodic && a.matches[last].continued; last++ {
+			if !adjoins(last + 1) {
+				for i := first; i <= last; i++ {
+					doubted[i] = true
+				}
+				break
 			}
 		}
 	}

@@ -150,8 +150,8 @@ func seedsBelow(count uint64) (seeds []uint64) {
 }
 
 func TestNoMishapOfAMirrorLosesARecord(t *testing.T) {
-	// The last seeds have identical records that once passed for doubled ones.
-	for _, seed := range append(seedsBelow(150), 384, 2062, 2661) {
+	// The last seeds have identical records that once passed for each other.
+	for _, seed := range append(seedsBelow(150), 384, 2062, 2661, 3585) {
 		t.Run(fmt.Sprint(seed), func(t *testing.T) {
 			random := rand.New(rand.NewPCG(seed, 1))
 			toss := func() bool { return random.IntN(2) == 0 }
@@ -177,6 +177,9 @@ func TestAMirrorRepeatsNothingThatTheLayoutSettles(t *testing.T) {
 			live, p := h.verdicts(t, with)
 			if h.sources[0] >= h.low || slices.ContainsFunc(h.segments, func(s Segment) bool { return with.lateStart && s.From < h.sources[0] && s.End() > h.low }) {
 				return // the segment that low lies in is cut, which leaves its records in doubt
+			}
+			if h.prints[h.laidOut] == h.marks[0].Fingerprint {
+				return // nothing shows that the mirror starts where the layout does
 			}
 			want, seen := map[uint64]int{}, map[int64]bool{}
 			for i, source := range h.sources {
