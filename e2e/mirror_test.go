@@ -182,10 +182,11 @@ func TestWhatProducersWriteDuringAnAdoptionCountsAndMirroringStopsIt(t *testing.
 	w.produce(
 		record(orders.delay, "kept", "deliver-after=30d"),
 		record(orders.delay, "cancelled here", "deliver-after=30d", "delay-id=here"), record(orders.delay, "cancelled there", "deliver-after=30d", "delay-id=there"),
-		// The move is before its record, so it must do nothing on the mirror either.
-		inPartition(1, record(orders.delay, "", "delay-move=moved", "deliver-after=1d")), record(orders.delay, "moved", "deliver-after=30d", "delay-id=moved"),
+		record(orders.delay, "moved", "deliver-after=30d", "delay-id=moved"),
 	)
 	w.awaitPending(relay, orders, 4)
+	w.produce(inPartition(1, record(orders.delay, "", "delay-move=moved", "deliver-after=1d")))
+	w.awaitMetric(relay, 1, "kdelay_copies_total")
 	w.stop(relay)
 	m := w.elsewhere(nil)
 	m.route("orders", 2)
@@ -205,6 +206,10 @@ func TestWhatProducersWriteDuringAnAdoptionCountsAndMirroringStopsIt(t *testing.
 		m.produce(record(orders.delay, "meanwhile", "deliver-after=30d"), record(orders.delay, "", "delay-cancel=here"), inPartition(1, record(orders.delay, "", "delay-cancel=there")))
 	})...)
 	m.awaitPending(m.startRelay(), orders, 3)
+	m.succeed("cancel", orders.delay, "--key", "none") // so that the relay has written any copy
+	if got, want := m.dueTimes(orders)["moved"], w.dueTimes(orders)["moved"]; got != want {
+		t.Errorf("a record that was moved at the source is due at %s, want %s", got, want)
+	}
 	m.drain(orders)
 	m.watch(orders.target).expectInAnyOrder("kept", "moved", "meanwhile")
 }

@@ -71,7 +71,8 @@ func (a *adopter) plan(ctx context.Context, topic cluster.DelayTopic) (*plan, er
 			}
 			s.action = handOver
 		}
-		if own.Refusal == nil && partition.HasServed(&own.Checkpoint) && !(s.checkpoint.Confirmed && s.checkpoint.Epoch > max(own.Checkpoint.Epoch, 1)) {
+		outdated := s.checkpoint.Confirmed && s.checkpoint.Epoch > max(own.Checkpoint.Epoch, 1)
+		if own.Refusal == nil && partition.HasServed(&own.Checkpoint) && !outdated {
 			s.action = keep
 		}
 		p.epoch = max(p.epoch, own.Checkpoint.Epoch+1, own.Backup.Checkpoint.Epoch+1, s.checkpoint.Epoch+1)
