@@ -39,7 +39,7 @@ func newIncident(t *testing.T, rate float64, settings ...string) *incident {
 	}
 	in.relays, in.target = []*harness.Relay{w.startRelay(flags...), w.startRelay(flags...)}, w.watch(in.mail.target)
 	w.awaitShares(in.mail, incidentPartitions/2, in.relays...)
-	in.witness = w.route("witness", incidentPartitions) // only now, or each relay could take one topic
+	in.witness = w.route("witness", 1) // a larger or an earlier one could leave each relay with one topic
 	return in
 }
 
@@ -70,13 +70,11 @@ func (in *incident) expectOutput(phrase, command string, args ...string) {
 	}
 }
 
-// letASecondPass returns once each partition of the other topic has held a record for that long.
+// letASecondPass returns once the other topic has held a record for that long.
 func (in *incident) letASecondPass() {
 	in.Helper()
-	for partition := range int32(incidentPartitions) {
-		in.produce(inPartition(partition, record(in.witness.delay, "v", dueIn(time.Second))))
-	}
-	in.witnessed += incidentPartitions
+	in.produce(record(in.witness.delay, "v", dueIn(time.Second)))
+	in.witnessed++
 	in.watch(in.witness.target).atLeast(in.witnessed)
 }
 
@@ -346,7 +344,12 @@ func TestAPauseHoldsThroughLostDisksThreeRetentionsAndAddedPartitions(t *testing
 	for turn := range 3 {
 		in.awaitLogStartPast(in.mail, in.ends(in.mail.delay)[0]-1)
 		if turn == 0 {
-			in.awaitMetricThat(in.relays[0], positive, "kdelay_copies_total", "topic="+in.mail.delay)
+			in.eventually(func() error {
+				if !slices.ContainsFunc(in.relays, func(r *harness.Relay) bool { return in.metric(r, "kdelay_copies_total", "topic="+in.mail.delay) > 0 }) {
+					return errors.New("nothing has been carried during the pause")
+				}
+				return nil
+			})
 			in.loseEveryDisk()
 		}
 	}

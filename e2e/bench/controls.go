@@ -1,6 +1,7 @@
 package main
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -53,7 +54,10 @@ func (b *bench) measureControls(ctx context.Context) {
 			return err
 		}
 		// The other topic comes once the backlog is shared, or each relay could take one topic.
-		if err := c.awaitPending(ctx, 0); err != nil {
+		if err := c.await(ctx, []*harness.Relay{c.first, c.second}, func() error {
+			_, err := c.ownsItsShare(ctx, c.first, 2)
+			return err
+		}); err != nil {
 			return err
 		}
 		other, err := t.newRoute(ctx, partitions)
@@ -69,7 +73,7 @@ func (b *bench) measureControls(ctx context.Context) {
 func (c *console) measure(ctx context.Context, t *trial) error {
 	t.logs = append(t.logs, c.first.LogPath, c.second.LogPath)
 	endFlow := c.other.startFlow(ctx, t)
-	if err := c.other.settle(ctx, c.first, c.second); err != nil {
+	if err := c.awaitCalm(ctx); err != nil {
 		return err
 	}
 	m, err := t.meterRelay(ctx, c.first)
@@ -102,6 +106,30 @@ func (c *console) measure(ctx context.Context, t *trial) error {
 	}
 	_, err = m.read(0)
 	return err
+}
+
+// awaitCalm waits until both relays have been ready for a while, with half of all partitions
+// each, the backlog pending and the flow on time.
+func (c *console) awaitCalm(ctx context.Context) error {
+	if err := c.awaitPending(ctx, 0); err != nil {
+		return err
+	}
+	relays, since := []*harness.Relay{c.first, c.second}, time.Now()
+	return c.await(ctx, relays, func() error {
+		for _, relay := range relays {
+			metrics, err := relay.Metrics(ctx)
+			ready, _ := metrics.Sum("kdelay_ready")
+			owned, _ := metrics.Sum("kdelay_owned_partitions")
+			if err != nil || ready != 1 || owned != partitions || c.other.route.inbox.overdue(time.Now()) > behind {
+				since = time.Now()
+				return cmp.Or(err, fmt.Errorf("%s is not ready, owns %.0f partitions and not %d, or is behind", c.nameOf(relay), owned, partitions))
+			}
+		}
+		if time.Since(since) < calm {
+			return fmt.Errorf("the group has not been calm for %v", calm)
+		}
+		return nil
+	})
 }
 
 // timeCommands times the program itself, from its start. The cancel matches nothing, which
@@ -211,7 +239,7 @@ func (c *console) timeMoves(ctx context.Context, t *trial) error {
 // total adds up a series of the backlog's topic over both relays.
 func (c *console) total(ctx context.Context, name string) (total int, err error) {
 	for _, relay := range []*harness.Relay{c.first, c.second} {
-		metrics, err := c.ownsItsShare(ctx, relay, 2)
+		metrics, err := relay.Metrics(ctx)
 		if err != nil {
 			return 0, err
 		}
