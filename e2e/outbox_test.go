@@ -43,7 +43,7 @@ func TestANullOrFalseHeaderCountsAsAbsent(t *testing.T) {
 	}
 	refused := map[string][2]string{
 		"delay-id=kept delay-cancel": {"no-time", "deliver-after"},
-		"delay-cancel=true":            {"bad-header", "delay-id"},
+		"delay-cancel=true":          {"bad-header", "delay-id"},
 	}
 	for _, headers := range delivered {
 		w.produce(row(headers))

@@ -15,7 +15,10 @@ import (
 	"example.com/kdelay/relay/internal/partition"
 )
 
-// watermarks polls, about every second, what no record tells the relay: where logs
+// pollEvery lets a command be found behind an open transaction, and committed, within a second.
+const pollEvery = 2 * Tick
+
+// watermarks polls what no record tells the relay: where logs
 // start and end, and what holds them up.
 type watermarks struct {
 	nextAt  time.Duration
@@ -41,7 +44,7 @@ func (e *Engine) pollWatermarks() {
 		}
 		return
 	}
-	w.nextAt, w.hurried = e.now.Uptime+time.Second, false
+	w.nextAt, w.hurried = e.now.Uptime+pollEvery, false
 	e.forgetClocks()
 	e.forgetUnowned()
 
