@@ -29,7 +29,6 @@ func (d *driver) carryOut(requests []engine.Request) {
 	for _, request := range requests {
 		switch r := request.(type) {
 		case *engine.Transact:
-			r.Ending = func() { d.post(&engine.TransactionEnding{Request: r}) }
 			d.producers.Start(&r.Transaction, func(outcome kafka.Outcome) { d.post(&engine.TransactionEnded{Request: r, Outcome: outcome}) })
 		case *engine.ListOffsets:
 			go d.listOffsets(r)

@@ -32,15 +32,11 @@ type endOffsetQuery struct {
 // barriersExpectedBy returns when a prompt answer to the latest request comes. The
 // longer that a transaction takes, the longer an answer is worth waiting for.
 func (e *Engine) barriersExpectedBy(transaction time.Duration) (by time.Duration) {
+	if e.isRemote() {
+		return 0 // one is always on its way
+	}
 	for _, sentAt := range e.barriers {
-		expected := sentAt[0] + max(2*time.Millisecond, transaction/4)
-		// Over a network, the one that went beside a transaction's last request is about to come.
-		if answered := sentAt[0] + e.roundTrip; e.isRemote() {
-			if expected = answered + e.roundTrip/8; answered-e.now.Uptime > e.roundTrip/4 {
-				continue
-			}
-		}
-		by = max(by, expected)
+		by = max(by, sentAt[0]+max(2*time.Millisecond, transaction/4))
 	}
 	return by
 }
@@ -51,10 +47,14 @@ func (e *Engine) requestEndOffsets() {
 	if e.now.Uptime < e.scheduler.intervalEnd {
 		return
 	}
+	var everyMs int64
+	if e.isRemote() {
+		everyMs = (e.roundTrip / overlapping).Milliseconds() + 1
+	}
 	var stable, high byLeader[endOffsetQuery]
 	for _, t := range e.topics {
 		common := t.NewEndOffsetRequest(e.nowMs)
-		for number := range t.EndOffsetsNeeded(e.nowMs) {
+		for number := range t.EndOffsetsNeeded(e.nowMs, everyMs) {
 			request, queries := t.RequestFor(common, number), &stable
 			if request.High {
 				queries = &high
@@ -74,6 +74,9 @@ func (e *Engine) requestEndOffsets() {
 			}
 		}
 	}
+	if everyMs > 0 && len(e.barriers)+len(stable)+len(high) > 0 {
+		e.wakeBy(e.uptimeAt(e.nowMs + 1 + everyMs/4))
+	}
 	for _, group := range stable {
 		e.sendEndOffsets(barrierLine{group.leader, false}, kafka.LastStable, group.values)
 	}
@@ -85,18 +88,11 @@ func (e *Engine) requestEndOffsets() {
 // isRemote reports that a request takes much longer than the work around it.
 func (e *Engine) isRemote() bool { return e.roundTrip >= 4*time.Millisecond }
 
-// mayAsk lets a few requests overlap, where each takes long.
+// overlapping is about how many requests are sent in the time of a long round trip.
+const overlapping = 4
+
 func (e *Engine) mayAsk(line barrierLine) bool {
-	const maxOverlapping = 3
-	sentAt := e.barriers[line]
-	if len(sentAt) == 0 || len(sentAt) == maxOverlapping || !e.isRemote() {
-		return len(sentAt) == 0
-	}
-	at := sentAt[len(sentAt)-1] + e.roundTrip/maxOverlapping
-	if e.now.Uptime < at {
-		e.wakeBy(at)
-	}
-	return e.now.Uptime >= at
+	return len(e.barriers[line]) == 0 || e.isRemote() && len(e.barriers[line]) < 2*overlapping
 }
 
 // noteRoundTrip follows the quickest answers: a slow one mostly tells of a pause.

@@ -29,7 +29,7 @@ type claim struct {
 	failing                   spell // to resume
 	highWatermark, lastStable int64
 
-	// heldAt is the offset of an open transaction at the last poll, or NoOffset.
+	// heldAt is the offset of a producer's open transaction at the last poll, or NoOffset.
 	heldAt    int64
 	blockedAt time.Duration // when reading last stood there
 	probe     probe
@@ -51,6 +51,7 @@ type claim struct {
 	slowTopic string // the last that was slow to take its writes, if that may still be so
 	slowAt    time.Duration
 	servedAt  time.Duration // when it was last in a transaction
+	fills     int           // 1 if it then used all of its share, and otherwise 0
 	bisection bisection
 	unknown   *counters // of its last batch, if the outcome of that is unknown
 

@@ -145,8 +145,6 @@ func (e *Engine) Handle(now Time, event Event) {
 		e.fetches = append(e.fetches, event)
 	case *ProducerOpened:
 		e.producerOpened(event.Err)
-	case *TransactionEnding:
-		e.transactionEnding(event.Request)
 	case *TransactionEnded:
 		e.transactionEnded(event.Request, &event.Outcome)
 	case *Throttled:

@@ -210,12 +210,6 @@ type (
 		Err error
 	}
 
-	// TransactionEnding may come when a [Transact] has only its last request left.
-	TransactionEnding struct {
-		isEvent
-		Request *Transact
-	}
-
 	// TransactionEnded answers a [Transact].
 	TransactionEnded struct {
 		isEvent

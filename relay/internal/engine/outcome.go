@@ -39,18 +39,9 @@ func (e *Engine) producerOpened(err error) {
 	}
 }
 
-// transactionEnding has the next barrier asked for now, so that its answer is there when
-// the partitions are free again.
-func (e *Engine) transactionEnding(t *Transact) {
-	for _, batch := range t.batches {
-		batch.Ending()
-	}
-}
-
 // transactionEnded gives a transaction's outcome to its partitions, and learns from it.
 func (e *Engine) transactionEnded(t *Transact, outcome *kafka.Outcome) {
 	s, l := &e.scheduler, &e.scheduler.lanes[t.lane]
-	defer func() { t.batches = nil }() // their memory is used again, and a late event must not reach it
 	l.inFlight, l.partitions, s.lastEnded = l.inFlight-1, l.partitions-len(t.claims), e.now.Uptime
 	if !outcome.ProducerLost {
 		s.idleProducers++

@@ -154,6 +154,8 @@ func (e *Engine) backUpEarly() {
 func (e *Engine) choose(lane laneID, due []*claim) []*claim {
 	slices.SortStableFunc(due, func(a, b *claim) int { return cmp.Compare(a.servedAt, b.servedAt) })
 	if lane == fastLane {
+		// Those with a backlog go last, and so get what the others leave of their shares.
+		slices.SortStableFunc(due, func(a, b *claim) int { return cmp.Compare(a.fills, b.fills) })
 		return due
 	}
 	if due[0].bisection.limit > 0 {
@@ -188,7 +190,11 @@ func (e *Engine) transact(lane laneID, due, idle []*claim) (started bool) {
 		t.RoundTrip, writes = e.roundTrip, 3*writes // a transaction's requests then cost more than its records
 	}
 	// In a peak, half of the partitions fill this transaction and leave the rest to the next.
-	sharers := (len(due) + perLane - l.inFlight - 1) / (perLane - l.inFlight)
+	backlogs := 0
+	for _, c := range due {
+		backlogs += c.fills
+	}
+	sharers := len(due) - cmp.Or(backlogs, len(due))*(perLane-l.inFlight-1)/(perLane-l.inFlight)
 	rateSharers := map[*topic]int{}
 	for _, c := range due {
 		if c.topic.rate != nil {
@@ -241,7 +247,9 @@ func (e *Engine) addPart(t *Transact, c *claim, limit partition.Limit) {
 	}
 	if len(batch.Writes) > 0 {
 		c.servedAt = e.now.Uptime
-		t.full = t.full || len(batch.Writes) >= limit.Writes || batch.Bytes >= limit.Bytes
+		if c.fills = 0; len(batch.Writes) >= limit.Writes || batch.Bytes >= limit.Bytes {
+			c.fills, t.full = 1, true
+		}
 	}
 	if batch.Backups > 0 {
 		c.probe = probe{broker: e.catalog.Leader(c.tp), sent: e.now.Uptime}

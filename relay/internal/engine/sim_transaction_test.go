@@ -220,9 +220,6 @@ func (r *relay) commitOffsets(f *flight) {
 		part.commit = commit{offset: part.next.Low, metadata: part.next.Metadata(), epoch: f.Parts[i].LeaderEpoch}
 		part.log.unstable[r.group]++
 	}
-	if w.oneIn(2) {
-		r.handle(&engine.TransactionEnding{Request: f.Transact})
-	}
 	r.phase(f, w.conditions.latencyMs, func() {
 		w.logf("relay %d commits", r.number)
 		w.committedBytes += f.bytes

@@ -11,6 +11,7 @@ import (
 type lane struct {
 	inFlight, partitions int
 	limitBytes           int
+	measured             bool // the limit has been lowered by how long a transaction took
 	lastTook             time.Duration
 }
 
@@ -37,7 +38,14 @@ func (s *Settings) firstTransactionBytes() int { return max(s.MaxTransactionByte
 func (e *Engine) transactionBytes(l *lane) int {
 	share := float64(min(e.settings.TransactionTimeout, quotaWindow)) / float64(4*quotaWindow)
 	proven := int(float64(e.scheduler.window.bytes(e.now.Uptime)) * share)
-	return min(l.limitBytes, max(proven, e.settings.firstTransactionBytes()))
+	first := e.settings.firstTransactionBytes()
+	if e.isRemote() && e.scheduler.throttled == 0 {
+		first *= 4 // each step of growing costs round trips
+	}
+	if !l.measured {
+		l.limitBytes = max(l.limitBytes, first)
+	}
+	return min(l.limitBytes, max(proven, first))
 }
 
 // resize sets a lane's limit by how long a transaction took to commit. Only the time
@@ -55,6 +63,7 @@ func (e *Engine) resize(t *Transact, produced []kafka.Produced) {
 		l.limitBytes = min(max(l.limitBytes, 2*t.bytes), e.settings.MaxTransactionBytes)
 	}
 	if spare := (timeout - (took - streaming)) / 4; streaming > spare/4 && streaming > 0 {
+		l.measured = true
 		l.limitBytes = min(l.limitBytes, max(int(float64(t.bytes)*float64(spare)/float64(streaming)), t.bytes/4, 1))
 	}
 }
@@ -62,7 +71,7 @@ func (e *Engine) resize(t *Transact, produced []kafka.Produced) {
 // shrink follows a transaction that did not fit its time.
 func (e *Engine) shrink(t *Transact) {
 	l := &e.scheduler.lanes[t.lane]
-	l.limitBytes = max(min(l.limitBytes, t.bytes/4), 1)
+	l.limitBytes, l.measured = max(min(l.limitBytes, t.bytes/4), 1), true
 }
 
 // quotaWindow is about the span over which brokers measure a client's rate.

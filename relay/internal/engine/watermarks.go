@@ -87,7 +87,7 @@ func (e *Engine) noteWatermarks(t *topic, number int32, start, end, stable kafka
 	if c := t.claim(number); c != nil && c.resumed {
 		e.noteLost(c, c.LogStartsAt(start.Offset))
 		c.highWatermark = max(c.highWatermark, end.Offset)
-		if c.lastStable, c.heldAt = stable.Offset, partition.NoOffset; stable.Offset < end.Offset {
+		if c.lastStable, c.heldAt = stable.Offset, partition.NoOffset; stable.Offset < end.Offset && !c.MayHold(stable.Offset) {
 			c.heldAt = stable.Offset
 		}
 	}

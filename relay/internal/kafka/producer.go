@@ -61,7 +61,7 @@ func newProducer(ctx context.Context, config *ProducerConfig, id transactionalID
 		kgo.ManualFlushing(), kgo.MaxBufferedRecords(1 << 24), kgo.ProducerBatchMaxBytes(largestBatch), kgo.BrokerMaxWriteBytes(2 * largestBatch),
 		kgo.BrokerMaxReadBytes(2 * largestBatch),
 		// An error that the client retries for ever would never be named.
-		kgo.UnknownTopicRetries(2), kgo.RecordRetries(4),
+		kgo.UnknownTopicRetries(2), kgo.RecordRetries(6), kgo.RetryBackoffFn(retryBackoff),
 		kgo.ProduceRequestTimeout(max(config.TransactionTimeout, 10*time.Second)),
 		kgo.WithHooks(ThrottleHook(func(delay time.Duration) {
 			p.throttledUntil.Store(max(p.throttledUntil.Load(), int64(time.Since(p.born)+delay)))
@@ -96,6 +96,16 @@ func newProducer(ctx context.Context, config *ProducerConfig, id transactionalID
 		return nil, err
 	}
 	return p, nil
+}
+
+// retryBackoff is short at first. A checkpoint that is sent beside its records is
+// refused while the coordinator adds their partitions, which takes milliseconds.
+func retryBackoff(fails int) time.Duration {
+	const quickTries = 2
+	if fails <= quickTries {
+		return time.Duration(fails) * 2 * time.Millisecond
+	}
+	return min(250*time.Millisecond<<min(fails-quickTries-1, 5), 5*time.Second)
 }
 
 // outdatedBy reports whether a topic that the producer knows has changed. A client

@@ -39,14 +39,6 @@ type Transaction struct {
 	Stall time.Duration
 	// RoundTrip is how long a request takes, or 0 if too little to be worth overlapping any.
 	RoundTrip time.Duration
-	// Ending is then called, from any goroutine, about a round trip before the outcome.
-	Ending func()
-}
-
-func (t *Transaction) ending() {
-	if t.RoundTrip > 0 {
-		t.Ending()
-	}
 }
 
 // Part is one delay partition's batch.
@@ -123,16 +115,11 @@ func (ps *Producers) run(p *producer, t *Transaction) Outcome {
 	committed := true
 	switch {
 	case p.session == nil:
-		t.ending()
 		outcome.Err = ps.commitPlainly(p, t)
 	case committedEarly:
-		t.ending()
 		_, outcome.Err = p.end(s.deadline, func() (bool, error) { return true, p.client.EndTransaction(context.Background(), kgo.TryCommit) })
 	default:
 		ctx := kgo.PreTxnCommitFnContext(context.Background(), func(request *kmsg.TxnOffsetCommitRequest) error {
-			if t.RoundTrip > 0 {
-				time.AfterFunc(t.RoundTrip, t.Ending)
-			}
 			return ps.fillCommit(request, t.Generation.Through(ps.Generation()), t.Parts)
 		})
 		committed, outcome.Err = p.end(s.deadline, func() (bool, error) { return p.session.End(ctx, kgo.TryCommit) })

@@ -124,6 +124,8 @@ type OffsetRange struct {
 	Any         bool
 }
 
+func (r *OffsetRange) has(offset int64) bool { return r.Any && r.First <= offset && offset <= r.Last }
+
 // Add widens the range to hold an offset.
 func (r *OffsetRange) Add(offset int64) {
 	if !r.Any {
@@ -150,21 +152,25 @@ func (b *Batch) noteAppends(committed bool) {
 	}
 }
 
-func (p *Partition) mayBeHeldByRelay(lastStable int64) bool {
-	own := &p.ownAppends
-	return lastStable < p.readyAt || own.Any && own.First <= lastStable && lastStable <= own.Last
+// MayHold reports that the relay's own transaction may be the one that is open at an offset.
+func (p *Partition) MayHold(offset int64) bool {
+	b := p.inFlight
+	return p.ownAppends.has(offset) || b != nil && offset >= b.looked && b.appends()
 }
 
 // EndOffsetsNeeded lists the partitions whose end offsets something is waiting for.
 // One may be past the topic's last: if it does not exist, its end is 0.
-func (t *Topic) EndOffsetsNeeded(now int64) iter.Seq[int32] {
+//
+// Unless everyMs is 0, a partition whose records are just coming due asks that often, also
+// while its batch is in flight. Its next batch then has a recent answer, without waiting for one.
+func (t *Topic) EndOffsetsNeeded(now, everyMs int64) iter.Seq[int32] {
 	const scannedEveryMs, standbyEveryMs = 1000, 100
 	return func(yield func(int32) bool) {
 		ids, idsAsOf := t.HasIDs(), int64(math.MinInt64)
 		active := slices.ContainsFunc(t.held, func(p *Partition) bool { return p.role == Active })
 		if ids {
 			for _, p := range t.held {
-				if asOf, hasID := p.needsEndOffset(now); hasID {
+				if asOf, hasID := p.needsEndOffset(now, everyMs); hasID {
 					idsAsOf = max(idsAsOf, asOf)
 				}
 			}
@@ -180,7 +186,7 @@ func (t *Topic) EndOffsetsNeeded(now int64) iter.Seq[int32] {
 				wanted = true // so that the checkpoint's Scanned moves, though nothing is due
 			}
 			if tr.held != nil && !wanted {
-				asOf, _ := tr.held.needsEndOffset(now)
+				asOf, _ := tr.held.needsEndOffset(now, everyMs)
 				wanted = requested < asOf || tr.requested.tick < tr.held.ownAppends.suspectTick || tr.requested.tick <= t.blockedTick && (active || requested+standbyEveryMs <= now)
 			}
 			if wanted && !yield(int32(number)) {
@@ -195,17 +201,24 @@ func (t *Topic) EndOffsetsNeeded(now int64) iter.Seq[int32] {
 //
 // A producer's open transaction can keep the barrier shut for long. Requests go on
 // meanwhile, so that its end clears all that has come due, and not just this record.
-func (p *Partition) needsEndOffset(now int64) (asOf int64, hasID bool) {
+func (p *Partition) needsEndOffset(now, everyMs int64) (asOf int64, hasID bool) {
 	const repeatMs = 200
-	if p.inFlight != nil && !p.inFlight.ending || p.role == Standby {
+	const recentRequests = 30
+	if p.inFlight != nil && everyMs == 0 || p.role == Standby {
 		return math.MinInt64, false // a later request clears more
 	}
 	h, ok := p.head()
 	due := p.turnOf(h.Key)
+	hasID = ok && p.state.WithID.Has(h.ID)
+	recent := ok && due <= now && now-due < recentRequests*everyMs && !p.deliveryBackoff.covers(now)
+	if recent && (hasID || p.inFlight == nil || !p.inFlight.appends()) { // or its own append would hold the answer
+		return max(due, now-everyMs+1), hasID
+	} else if p.inFlight != nil {
+		return math.MinInt64, false
+	}
 	if unread := p.unread.firstKeyTime(); unread <= now && (!ok || unread <= h.Due) {
 		return max(unread, now-repeatMs), p.state.OldestWithID != Never
 	}
-	hasID = ok && p.state.WithID.Has(h.ID)
 	if !ok || due > now || due <= p.readThrough(hasID) {
 		return math.MinInt64, false
 	}
@@ -244,7 +257,7 @@ func (t *Topic) EndOffset(request EndOffsetRequest, number int32, end int64) {
 		return
 	}
 	tr, answer := &t.trackers[number], endOffset{EndOffsetRequest: request, end: end, arrived: t.store.tick()}
-	if p := tr.held; p != nil && !request.High && p.mayBeHeldByRelay(end) {
+	if p := tr.held; p != nil && !request.High && (end < p.readyAt || p.ownAppends.has(end)) {
 		p.ownAppends.suspectTick, tr.requested = answer.arrived, EndOffsetRequest{}
 	} else if p != nil {
 		p.barrier.expect(answer)

@@ -106,14 +106,14 @@ type Batch struct {
 	cancels   []idEvent    // the pending cancels that it writes
 	// The last offsets whose required cancel and whose arrival it writes.
 	requiredThrough, arrivalsThrough int64
-	firstKeyTime                     int64    // the earliest among its copies
-	firstDue                         int64    // of the first record that it takes in turn, or 0
+	firstKeyTime                     int64 // the earliest among its copies
+	firstDue                         int64 // of the first record that it takes in turn, or 0
+	appendCount                      int
 	layoutBelow                      int64    // the end of the layout that it writes
 	filtered                         int64    // records that it cancels for a filter
 	tick                             uint64   // when it was planned
 	position, looked                 int64    // the partition's, then
 	carrying                         carrying // likewise
-	ending                           bool     // only its transaction's last request is left
 	rebuilds                         bool     // the store is of no use under Next
 	now                              int64
 }
@@ -129,10 +129,6 @@ func (p *Partition) newBatch(now int64) *Batch {
 	}
 	return b
 }
-
-// Ending says that the batch's transaction is about to end, so that the next one's
-// barrier can travel beside that request.
-func (b *Batch) Ending() { b.ending = !b.appends() }
 
 // Commit ends a batch that Kafka has committed. It reports whether the partition
 // must be resumed again before any other use.
@@ -155,7 +151,7 @@ func (b *Batch) Commit() (resume bool) {
 }
 
 func (b *Batch) appends() bool {
-	return slices.ContainsFunc(b.Writes, func(w Write) bool { return w.Kind == Append })
+	return b.appendCount > 0
 }
 
 // awaitCopies notes the batch's copies, unless they have been read already.

@@ -148,6 +148,9 @@ func (p *Partition) Plan(now int64, limit Limit, validator WriteValidator) *Batc
 		return nil
 	}
 	b.Next.Sequence++
+	for i := range b.Writes {
+		b.appendCount += int(intOf(b.Writes[i].Kind == Append))
+	}
 	p.inFlight = b.Batch
 	return b.Batch
 }
