@@ -36,6 +36,7 @@ var mixCases = []mixCase{
 	{"mix-cancels-across", "cancels in another partition", func(m *mixer, ctx context.Context) error { return m.cancels(ctx, 1) }},
 	{"mix-carry", "carrying past retention", (*mixer).carry},
 	{"mix-redrive", "redrive", (*mixer).redrive},
+	{"mix-adopt", "adopt", (*mixer).adopt},
 }
 
 func mixEntries() (entries []entry) {
@@ -259,4 +260,33 @@ func (m *mixer) redrive(ctx context.Context) error {
 		_, err := output(m.command(ctx, groupOf(m.route.relay), "redrive", "--ignore-expiry", "--dead-letter-topic", letters))
 		return err
 	})
+}
+
+// adopt times the command as it hands the pending records to a new group.
+func (m *mixer) adopt(ctx context.Context) error {
+	if err := m.holdAll(ctx); err != nil {
+		return err
+	}
+	old, group := m.route.relay, m.uniqueName()
+	if err := old.Stop(ctx); err != nil {
+		return err
+	}
+	// A stopped relay can stay a member until its session ends.
+	_, err := approach(ctx, "members of the old group", func() (int, error) {
+		described, err := m.kafka.Admin.DescribeGroups(ctx, groupOf(old))
+		return len(described[groupOf(old)].Members), err
+	})
+	if err != nil {
+		return err
+	}
+	if _, err := m.timeCommand(m.command(ctx, group, "adopt", m.route.delay), m.load.count); err != nil {
+		return err
+	}
+	if m.route.relay, err = m.newRelay(group); err != nil {
+		return err
+	}
+	if err := m.route.relay.Start(); err != nil {
+		return err
+	}
+	return m.checkStillPending(ctx)
 }

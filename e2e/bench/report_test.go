@@ -106,6 +106,7 @@ var atTheBars = map[source]struct{ value, past float64 }{
 	{"mix-cancels", timeTaken}:          {3, 0.1},
 	{"mix-cancels-across", timeTaken}:   {3, 0.1},
 	{"mix-carry", timeTaken}:            {3, 0.1},
+	{"mix-adopt", timeTaken}:            {3, 0.1},
 	{"mix-redrive", timeTaken}:          {3, 0.1},
 
 	{"controls", pauseTime}:      {1000, 1},
