@@ -45,18 +45,13 @@ func explain(ctx context.Context, cmd *cli.Command, config relay.Config, inspect
 	if err != nil {
 		return nil, err
 	}
-	var at inspect.Location
 	switch searching := filter.ID != nil || filter.Key != nil; {
 	case cmd.NArg() == 1 && len(filter.At) == 1 && !searching:
-		at = filter.At[0]
+		return inspector.Explain(ctx, filter.At[0], progress)
 	case cmd.NArg() == 1 && len(filter.Topics) == 1 && searching:
-		if at, err = inspector.Find(ctx, filter, progress); err != nil {
-			return nil, err
-		}
-	default:
-		return nil, errors.New("explain takes one record: either TOPIC/PARTITION/OFFSET, as 'kdelay list' shows it, or a topic with --id or --key")
+		return inspector.ExplainLast(ctx, filter, progress)
 	}
-	return inspector.Explain(ctx, at, progress)
+	return nil, errors.New("explain takes one record: either TOPIC/PARTITION/OFFSET, as 'kdelay list' shows it, or a topic with --id or --key")
 }
 
 type storyReport struct {

@@ -97,25 +97,19 @@ func (r recordRow) cells(now time.Time) []string {
 
 func listPending(ctx context.Context, cmd *cli.Command, inspector *inspect.Inspector, filter inspect.Filter) error {
 	rows := newStream(cmd, "SOURCE", "DUE", "WHEN", "TARGET", "ID", "KEY", "VALUE")
-	var soonest []recordRow
-	matched, limit := 0, int(min(cmd.Uint("soonest"), 1<<30))
-	trim := func() {
-		slices.SortStableFunc(soonest, func(a, b recordRow) int { return a.due.Compare(b.due) })
-		soonest = soonest[:min(limit, len(soonest))]
-	}
-	err := inspector.List(ctx, filter, &rows.progress, func(p *inspect.ParsedRecord) error {
-		matched++
-		if !cmd.IsSet("soonest") {
+	var matched int64
+	var err error
+	if cmd.IsSet("soonest") {
+		var soonest []*inspect.ParsedRecord
+		soonest, matched, err = inspector.Soonest(ctx, filter, int(min(cmd.Uint("soonest"), 1<<29)), &rows.progress)
+		for _, p := range soonest {
+			err = cmp.Or(err, rows.add(newRecordRow(p)))
+		}
+	} else {
+		err = inspector.List(ctx, filter, &rows.progress, func(p *inspect.ParsedRecord) error {
+			matched++
 			return rows.add(newRecordRow(p))
-		}
-		if soonest = append(soonest, newRecordRow(p)); len(soonest) > 2*limit {
-			trim()
-		}
-		return nil
-	})
-	trim()
-	for _, r := range soonest {
-		err = cmp.Or(err, rows.add(r))
+		})
 	}
 	if err = cmp.Or(err, rows.close()); err != nil || wantsJSON(cmd) {
 		return err
@@ -123,7 +117,7 @@ func listPending(ctx context.Context, cmd *cli.Command, inspector *inspect.Inspe
 	if matched == 0 {
 		remark(cmd, "No pending record matches. Add --dead-letters to look among those.")
 	} else {
-		remark(cmd, "\n%s.", counted(matched, "pending record"))
+		remark(cmd, "\n%s.", counted(int(matched), "pending record"))
 	}
 	return nil
 }

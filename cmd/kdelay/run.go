@@ -77,7 +77,7 @@ func run(ctx context.Context, cmd *cli.Command) error {
 	if err != nil {
 		return err
 	}
-	keepHeadroom()
+
 	return serve(ctx, config, listener, cmd.Bool("pprof"))
 }
 

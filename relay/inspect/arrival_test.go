@@ -54,13 +54,11 @@ func TestACancelRanksByItsArrivalAndNotByItsProducersTimestamp(t *testing.T) {
 	clustertest.Expect(t, "pending", list(c, inspect.Filter{}), "")
 }
 
-func TestFindAndExplainAgreeOnWhichRecordArrivedLast(t *testing.T) {
+func TestExplainAgreesWithItselfOnWhichRecordArrivedLast(t *testing.T) {
 	c := withThreePartitions(t)
 	arrivedAt(c, 10, order(0, 30, "replaced", dueAt(100), "delay-id=a"))
 	arrivedAt(c, 20, order(1, 20, "last", dueAt(100), "delay-id=a"))
-	at, err := inspectorOf(c).Find(t.Context(), inspect.Filter{Topics: []string{"delay-orders"}, ID: []byte("a")}, nil)
-	c.Must(err)
-	clustertest.Expect(t, "the last", at.String(), "delay-orders/1/0")
+	clustertest.Expect(t, "the last", lastOf(c, "delay-orders", "a"), "delay-orders/1/0")
 	clustertest.Expect(t, "the first", story(c, "delay-orders/0/0"), "written@0/0 replaced@1/0")
 }
 

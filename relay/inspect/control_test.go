@@ -64,9 +64,7 @@ func TestFiltersAndMovesCountBeforeARelayAppliesThem(t *testing.T) {
 	} {
 		clustertest.Expect(t, place, story(c, place), want)
 	}
-	at, err := inspectorOf(c).Find(t.Context(), inspect.Filter{Topics: []string{controlled}, ID: []byte("order")}, nil)
-	c.Must(err)
-	clustertest.Expect(t, "the record of an id", at.String(), "delay-orders/0/2")
+	clustertest.Expect(t, "the record of an id", lastOf(c, controlled, "order"), "delay-orders/0/2")
 
 	c.Checkpoint(controlled, 0, offsets.Checkpoint{Epoch: 1, Confirmed: true, Low: 6, Read: 6, Frontier: offsets.NoFrontier})
 	clustertest.Expect(t, "once applied", story(c, "delay-orders/0/0"), "written@0/0 cancelled@0/5")
@@ -119,4 +117,12 @@ func TestAnotherGroupsTopicIsCalledRefused(t *testing.T) {
 		t.Errorf("the status is %+v, and the story %q", all[0], story(c, "delay-orders/0/0"))
 	}
 	clustertest.ExpectError(t, inspectorOf(c).List(t.Context(), inspect.Filter{}, nil, nil), cause)
+}
+
+func TestExplainKnowsAMirroredControlRecord(t *testing.T) {
+	c := withHistory(t)
+	pause := partition.Command{Action: partition.Pause}
+	c.Produce(pause.Record("delay-orders", [16]byte{1}, 0))
+	c.Checkpoint("delay-orders", 0, offsets.Checkpoint{Epoch: 1, Confirmed: true, Low: 9, Read: 9, Floor: 9, Frontier: offsets.NoFrontier})
+	clustertest.Expect(t, "story", story(c, "delay-orders/0/8"), "control@0/8")
 }

@@ -71,7 +71,7 @@ func (in *Inspector) Explain(ctx context.Context, at Location, progress *Progres
 	if err != nil {
 		return nil, err
 	}
-	t := &tracer{Inspector: in, progress: progress, seen: make(map[Location]bool), topics: make(map[string]*cluster.DelayTopic)}
+	t := in.newTracer(progress)
 	switch {
 	case in.reader.Rules().Matches(at.Topic) && record == nil:
 		err = t.trace(ctx, at)
@@ -127,7 +127,7 @@ func (t *tracer) traceInput(ctx context.Context, record *kgo.Record) error {
 	case r.command != nil:
 		t.step(IsControl, record.Timestamp, r.Location, commandLine(r.command)+" wrote it for the relays; it is never delivered")
 		return nil
-	case r.parsed.IsControl():
+	case partition.IsControlRecord(record): // on a mirror, also one of the source's
 		t.step(IsControl, record.Timestamp, r.Location, "a relay wrote it as a note for the others; it cancels nothing, and is never delivered")
 		return nil
 	}
@@ -139,6 +139,9 @@ func (t *tracer) traceInput(ctx context.Context, record *kgo.Record) error {
 	case r.Cancel:
 		t.step(IsCancel, record.Timestamp, r.Location, "it cancels any pending record with its id that was written before it, and is never delivered")
 	default:
+		if err := t.narrow(ctx, topic, r); err != nil {
+			return err
+		}
 		return t.trace(ctx, r.Source)
 	}
 	return nil
@@ -167,23 +170,29 @@ func (t *tracer) traceOutput(ctx context.Context, record *kgo.Record, topicID [1
 	return nil
 }
 
-// Find returns where a producer last wrote a record, other than a cancel or a move, that
-// matches a filter on one delay topic. It reads all that Kafka holds of that.
-func (in *Inspector) Find(ctx context.Context, filter Filter, progress *Progress) (Location, error) {
-	topics, err := in.reader.StableDelayTopics(ctx, filter.Topics[0])
-	if err != nil {
-		return Location{}, err
+// ExplainLast is Explain for the last record that a producer wrote, other than a cancel or a
+// move, that matches a filter on one delay topic. It reads all that Kafka holds of that.
+func (in *Inspector) ExplainLast(ctx context.Context, filter Filter, progress *Progress) (*Explanation, error) {
+	t := in.newTracer(progress)
+	topic, err := t.delayTopic(ctx, filter.Topics[0])
+	if err == nil && filter.ID != nil {
+		*topic, err = in.reader.Narrow(ctx, *topic, filter.ID, func(p *cluster.DelayPartition) int64 { return p.Start }, progress)
 	}
-	topic, logs := topics[0].Name, topics[0].Logs()
+	if err != nil {
+		return nil, err
+	}
+	logs, wanted := topic.Logs(), partition.Command{Conditions: filter.Conditions()}
 	ranking, lasts := partition.NewRanking(logs[0].TopicID), make([]*ParsedRecord, len(logs)) // by partition
 	follows := func(r, other *ParsedRecord) bool {
 		return other == nil || ranking.Follows(r.contender(), other.contender())
 	}
 	err = in.reader.ReadSince(ctx, logs, time.Time{}, progress, func(record *kgo.Record) error {
 		ranking.Note(record)
-		r := in.parse(&topics[0].Partitions[record.Partition], record)
-		if !r.Cancel && !r.Move && filter.matches(topic, record, r.Source, r.ID, r.Due) && follows(r, lasts[record.Partition]) {
-			lasts[record.Partition] = r
+		parsed := partition.Parse(&topic.Partitions[record.Partition].Checkpoint, record)
+		if !parsed.Cancel && !parsed.Move && matchesPending(&wanted, record, parsed) {
+			if r := in.describe(record, parsed); follows(r, lasts[record.Partition]) {
+				lasts[record.Partition] = r
+			}
 		}
 		return nil
 	})
@@ -194,9 +203,15 @@ func (in *Inspector) Find(ctx context.Context, filter Filter, progress *Progress
 		}
 	}
 	if err != nil {
-		return Location{}, err
+		return nil, err
 	} else if last == nil {
-		return Location{}, fmt.Errorf("no record that Kafka still holds of %s matches; try 'kdelay list --dead-letters'", topic)
+		return nil, fmt.Errorf("no record that Kafka still holds of %s matches; try 'kdelay list --dead-letters'", topic.Name)
 	}
-	return last.Source, nil
+	if filter.ID == nil {
+		err = t.narrow(ctx, topic, last)
+	}
+	if err == nil {
+		err = t.trace(ctx, last.Source)
+	}
+	return &t.Explanation, err
 }

@@ -75,14 +75,20 @@ func TestExplainFollowsADeadLetterThroughARedrive(t *testing.T) {
 	clustertest.Expect(t, "after retention", story(c, "delay-orders/0/1"), "written@0/1 "+died+" redriven@0/8 pending@0/8")
 }
 
-func TestFindTakesTheLastRecordAndNoCancel(t *testing.T) {
+// lastOf returns where the record is that explain takes for an id.
+func lastOf(c *clustertest.Cluster, topic, id string) string {
+	c.Helper()
+	explanation, err := inspectorOf(c).ExplainLast(c.Context(), inspect.Filter{Topics: []string{topic}, ID: []byte(id)}, nil)
+	c.Must(err)
+	return explanation.Steps[0].At.String()
+}
+
+func TestExplainTakesAnIDsLastRecordAndNoCancel(t *testing.T) {
 	c := withHistory(t)
 	for id, want := range map[string]string{"a": "delay-orders/0/2", "b": "delay-orders/1/0"} {
-		at, err := inspectorOf(c).Find(t.Context(), inspect.Filter{Topics: []string{"delay-orders"}, ID: []byte(id)}, nil)
-		c.Must(err)
-		clustertest.Expect(t, id, at.String(), want)
+		clustertest.Expect(t, id, lastOf(c, "delay-orders", id), want)
 	}
-	_, err := inspectorOf(c).Find(t.Context(), inspect.Filter{Topics: []string{"delay-orders"}, ID: []byte("z")}, nil)
+	_, err := inspectorOf(c).ExplainLast(t.Context(), inspect.Filter{Topics: []string{"delay-orders"}, ID: []byte("z")}, nil)
 	clustertest.ExpectError(t, err, "no record")
 }
 

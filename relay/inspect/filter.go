@@ -47,12 +47,10 @@ func (f *Filter) Conditions() (conditions []partition.Condition) {
 	return conditions
 }
 
-// matches goes by the relay's own rule. A record with no time counts as due before any other.
-func (f *Filter) matches(topic string, record *kgo.Record, source Location, id []byte, at time.Time) bool {
-	var r partition.ParsedRecord
-	r.ID, r.Source, r.Due = id, source.Offset, max(at.UnixMilli(), offsets.Timeless+1)
-	command := partition.Command{Conditions: f.Conditions()}
-	return (len(f.Topics) == 0 || slices.Contains(f.Topics, topic)) && f.mayMatchIn(source.Topic, source.Partition) && command.Matches(record, &r)
+// matchesPending goes by the relay's own rule, but a record with no time counts as due before any other.
+func matchesPending(wanted *partition.Command, record *kgo.Record, r partition.ParsedRecord) bool {
+	r.Due = max(r.Due, offsets.Timeless+1)
+	return wanted.Matches(record, &r)
 }
 
 func (f *Filter) mayMatchIn(topic string, number int32) bool {
@@ -65,7 +63,10 @@ func (f *Filter) MatchesDeadLetter(d *DeadLetter) bool {
 	if slices.Contains(f.Topics, d.Location.Topic) {
 		topic = d.Location.Topic
 	}
-	return f.matches(topic, d.Record, d.Source, d.ID, d.Record.Timestamp) &&
+	var r partition.ParsedRecord
+	r.ID, r.Source, r.Due = d.ID, d.Source.Offset, d.Record.Timestamp.UnixMilli()
+	return (len(f.Topics) == 0 || slices.Contains(f.Topics, topic)) && f.mayMatchIn(d.Source.Topic, d.Source.Partition) &&
+		matchesPending(&partition.Command{Conditions: f.Conditions()}, d.Record, r) &&
 		(len(f.Reasons) == 0 || slices.Contains(f.Reasons, d.Reason)) &&
 		(len(f.At) == 0 || slices.Contains(f.At, d.Location) || slices.Contains(f.At, d.Source))
 }

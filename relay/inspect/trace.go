@@ -37,6 +37,10 @@ type tracer struct {
 	topics   map[string]*cluster.DelayTopic
 }
 
+func (in *Inspector) newTracer(progress *Progress) *tracer {
+	return &tracer{Inspector: in, progress: progress, seen: make(map[Location]bool), topics: make(map[string]*cluster.DelayTopic)}
+}
+
 func (t *tracer) step(event Event, at time.Time, where Location, detail string) {
 	t.Steps = append(t.Steps, Step{event, at, where, detail})
 }
@@ -62,6 +66,18 @@ func (t *tracer) delayTopic(ctx context.Context, name string) (*cluster.DelayTop
 		t.topics[name] = &topics[0]
 	}
 	return t.topics[name], nil
+}
+
+// narrow saves the trace of a record with an id from reading its topic several times.
+func (t *tracer) narrow(ctx context.Context, topic *cluster.DelayTopic, r *ParsedRecord) error {
+	if r.ID == nil {
+		return nil
+	}
+	since, err := t.reader.OffsetsAt(ctx, topic.Name, r.Sent.Add(-searchMargin))
+	if err == nil {
+		*topic, err = t.reader.Narrow(ctx, *topic, r.ID, func(p *cluster.DelayPartition) int64 { return min(since[p.Number], p.Checkpoint.Low) }, t.progress)
+	}
+	return err
 }
 
 // trace adds the steps of the record that a producer wrote at source.
@@ -91,7 +107,8 @@ func (t *tracer) trace(ctx context.Context, source Location) error {
 		t.step(Written, time.Time{}, source, "Kafka has since dropped it, and it has no copy")
 		return t.traceSettled(ctx, topic, l)
 	}
-	if t.ParsedRecord == nil {
+	// What a mirrored record means is known only from the copy that the adoption made of it.
+	if t.ParsedRecord == nil || t.ParsedRecord.Source == source && source.Offset < p.Checkpoint.Floor {
 		t.ParsedRecord = l.last
 	}
 	if len(l.moves) > 0 && t.ParsedRecord.Source == source {
@@ -250,6 +267,7 @@ func (t *tracer) deadLettered(ctx context.Context, letter *DeadLetter) error {
 		return t.noteUnknown(ctx, "a redrive", err)
 	}
 	steps := len(t.Steps)
+	clear(t.topics) // one may have been narrowed to another id
 	err = t.trace(ctx, found.To)
 	// The new record's first step says the same, if the trace got that far.
 	t.Steps = slices.Replace(t.Steps, steps, min(steps+1, len(t.Steps)), Step{Event: WasRedriven, Time: found.At, At: found.To})

@@ -100,7 +100,7 @@ type sighting struct {
 }
 
 func (r *Reader) sightings(ctx context.Context, p *DelayPartition, from, to int64) (found []sighting, err error) {
-	err = r.read(ctx, p.PartitionLog, from, to, true, func(records []*kgo.Record, _ int64) error {
+	err = r.read(ctx, p.PartitionLog, from, to, true, nil, func(records []*kgo.Record) error {
 		for _, record := range records {
 			s := sighting{producer: -1}
 			if record.Attrs.IsTransactional() {

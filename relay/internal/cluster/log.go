@@ -10,12 +10,8 @@ import (
 	"time"
 
 	"github.com/twmb/franz-go/pkg/kadm"
-	"github.com/twmb/franz-go/pkg/kerr"
 	"github.com/twmb/franz-go/pkg/kgo"
 
-	"example.com/kdelay/relay/internal/kafka"
-
-	"example.com/kdelay/relay/internal/acl"
 	"example.com/kdelay/relay/internal/catalog"
 )
 
@@ -38,6 +34,9 @@ type PartitionLog struct {
 	Stable int64 // where the first open transaction begins, or else End
 	End    int64
 	Err    error // why the offsets are unknown
+
+	wanted  func(from int64) (int64, bool) // see Skipping
+	excerpt *excerpt
 }
 
 // Wrap adds the partition's name to an error.
@@ -93,97 +92,6 @@ func (r *Reader) Logs(ctx context.Context, topic string) ([]PartitionLog, error)
 		err = cmp.Or(err, log.Err)
 	}
 	return logs[topic], err
-}
-
-// ErrStop ends a read early, and without an error.
-var ErrStop = errors.New("read enough")
-
-// Read calls handle with the committed records of the offsets [from, to) in batches,
-// each with the offset that follows it. What retention has taken is skipped.
-//
-// It fetches for itself because a consumer never says that it has passed
-// aborted or compacted offsets, so that a read could not tell that it is done.
-func (r *Reader) Read(ctx context.Context, log PartitionLog, from, to int64, handle func(records []*kgo.Record, next int64) error) error {
-	return r.read(ctx, log, from, to, false, handle)
-}
-
-func (r *Reader) read(ctx context.Context, log PartitionLog, from, to int64, uncommitted bool, handle func(records []*kgo.Record, next int64) error) error {
-	answered := time.Now()
-	for from = max(from, log.Start); from < to; {
-		records, next, err := r.Fetch(ctx, log, from, uncommitted)
-		if err != nil {
-			transient := kerr.IsRetriable(err) || kgo.IsRetryableBrokerErr(err) || errors.Is(err, kerr.OffsetOutOfRange)
-			if !transient || time.Since(answered) > LeaderTimeout || Sleep(ctx, RetryBackoff) != nil {
-				return acl.OnTopic(acl.Read, log.Topic).Explain(log.Wrap(cmp.Or(ctx.Err(), err)))
-			}
-			if logs, _ := r.Logs(ctx, log.Topic); int(log.Number) < len(logs) && logs[log.Number].TopicID == log.TopicID {
-				log.Leader, from = logs[log.Number].Leader, max(from, logs[log.Number].Start)
-			}
-			continue
-		}
-		if next == from {
-			if time.Since(answered) > LeaderTimeout {
-				return log.Wrap(fmt.Errorf("a transaction is still open at offset %d; try again once it has ended", from))
-			}
-			if uncommitted { // the broker has not waited
-				_ = Sleep(ctx, RetryBackoff) // the next fetch tests for the end
-			}
-			continue
-		}
-		for len(records) > 0 && records[len(records)-1].Offset >= to {
-			records = records[:len(records)-1]
-		}
-		from = min(next, to)
-		if err := handle(records, from); errors.Is(err, ErrStop) {
-			return nil
-		} else if err != nil {
-			return err
-		}
-		answered = time.Now()
-	}
-	return nil
-}
-
-// ReadEach is Read, a record at a time.
-func (r *Reader) ReadEach(ctx context.Context, log PartitionLog, from, to int64, progress *Progress, handle func(*kgo.Record) error) error {
-	from = max(from, log.Start)
-	return r.Read(ctx, log, from, to, func(records []*kgo.Record, next int64) error {
-		for _, record := range records {
-			if err := handle(record); err != nil {
-				return err
-			}
-		}
-		progress.Advance(next - from)
-		from = next
-		return nil
-	})
-}
-
-// ReadSince reads some partitions of one topic in turn, each from a time to
-// where it ended when it was listed.
-func (r *Reader) ReadSince(ctx context.Context, logs []PartitionLog, since time.Time, progress *Progress, handle func(*kgo.Record) error) error {
-	if len(logs) == 0 {
-		return nil
-	}
-	from, err := r.OffsetsAt(ctx, logs[0].Topic, since)
-	if err != nil {
-		return err
-	}
-	for _, log := range logs {
-		progress.Expect(log.Stable - from[log.Number])
-	}
-	for _, log := range logs {
-		if err := r.ReadEach(ctx, log, from[log.Number], log.Stable, progress, handle); err != nil {
-			return err
-		}
-	}
-	return nil
-}
-
-// Fetch is [kafka.Fetch].
-func (r *Reader) Fetch(ctx context.Context, log PartitionLog, from int64, uncommitted bool) ([]*kgo.Record, int64, error) {
-	tp := catalog.TopicPartition{Topic: log.Topic, Partition: log.Number}
-	return kafka.Fetch(ctx, r.Client, kafka.FetchPosition{TopicPartition: tp, TopicID: log.TopicID, Leader: log.Leader, Offset: from}, uncommitted)
 }
 
 // OffsetsAt returns, by partition, where a topic's records from a time on begin.

@@ -51,12 +51,16 @@ func (r *Reader) Replay(ctx context.Context, topic *DelayTopic, partitions []Del
 		for _, p := range partitions {
 			from := replay.Begin(p.Number, p.Start, p.End, now)
 			_, to := p.Span()
-			if err := r.ReadEach(ctx, p.PartitionLog, from, to, progress, func(record *kgo.Record) error { return replay.Read(record, now) }); err != nil {
+			if err := r.Read(ctx, p.PartitionLog, from, to, progress, func(records []*kgo.Record) error { return replay.Read(now, records...) }); err != nil {
 				return err
 			}
 		}
 		if from, needed := replay.ScanFrom(); needed && len(topic.Partitions) > 1 {
-			if err := r.ReadArrivedSince(ctx, topic.Logs(), time.UnixMilli(from), progress, replay.Scan); err != nil {
+			logs := topic.Logs()
+			for i, log := range logs {
+				logs[i] = log.Skipping(replay.ToScan(log.Number))
+			}
+			if err := r.ReadArrivedSince(ctx, logs, time.UnixMilli(from), progress, replay.Scan); err != nil {
 				return err
 			}
 			if err := replay.EndScan(); err != nil {

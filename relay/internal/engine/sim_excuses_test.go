@@ -113,7 +113,7 @@ func (w *world) judgeReplay(l *log, checkpoint offsets.Checkpoint) {
 	from := replay.Begin(l.number, l.start, l.end(), 0)
 	for _, e := range l.entries[from:] {
 		if err == nil && e.txn.counts() {
-			err = replay.Read(e.Record, 0)
+			err = replay.Read(0, e.Record)
 		}
 	}
 	if err != nil {

@@ -37,6 +37,12 @@ func IsNewerFormat(err error) bool {
 	return errors.Is(err, ErrNewerControl) || errors.Is(err, offsets.ErrNewerFormat)
 }
 
+// IsControlRecord reports whether a record is a control record, of this topic or of one that it mirrors.
+func IsControlRecord(record *kgo.Record) bool {
+	_, ok := controlTopic(record)
+	return ok
+}
+
 // controlRecord returns a control record for a command to produce, with a manual partitioner.
 func controlRecord(topic string, topicID [16]byte, number int32, value []byte) *kgo.Record {
 	bound := kgo.RecordHeader{Key: header.NameCopy, Value: appendCopyHeader(nil, topicID, number, controlProvenance)}

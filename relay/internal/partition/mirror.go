@@ -218,7 +218,7 @@ func (m *Mirror) Read(record *kgo.Record, now int64) error {
 	if placed == nil {
 		return err
 	}
-	if err := m.replay.Read(placed, now); err != nil {
+	if err := m.replay.Read(now, placed); err != nil {
 		return err
 	}
 	p, held := m.partitions[record.Partition], m.replay.topic.trackers[record.Partition].held

@@ -232,7 +232,7 @@ func (p *Partition) admit(record *kgo.Record, r *ParsedRecord, now int64) bool {
 	}
 	s.Layout.note(record, r)
 	p.noteArrival(record, r, now)
-	if _, ok := controlTopic(record); ok { // also one of another topic, which shows that this is a mirror
+	if IsControlRecord(record) { // also one of another topic, which shows that this is a mirror
 		p.readControl(record, r, true, now)
 	}
 	if r.Move {

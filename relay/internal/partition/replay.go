@@ -1,6 +1,7 @@
 package partition
 
 import (
+	"bytes"
 	"slices"
 	"time"
 
@@ -13,13 +14,14 @@ import (
 // but keeps no payload and plans nothing. Know every partition, and Begin and Read
 // those of interest; then, if ScanFrom says so, Scan all the topic's partitions, and EndScan.
 type Replay struct {
-	topic    *Topic
-	unranked []idEvent // that wait for their arrivals
+	topic     *Topic
+	unranked  []idEvent // that wait for their arrivals
+	stretches map[int32][]Stretch
 }
 
 // NewReplay returns a replay of a topic on a store that is used for no other.
 func (s *StateStore) NewReplay(name string, id [16]byte, policy Policy) *Replay {
-	return &Replay{topic: s.NewTopic(name, id, 0, policy)}
+	return &Replay{topic: s.NewTopic(name, id, 0, policy), stretches: map[int32][]Stretch{}}
 }
 
 // Know takes a partition's checkpoint, as [Restore] gives it. Every partition that is
@@ -41,15 +43,47 @@ func (r *Replay) Begin(number int32, start, end, now int64) int64 {
 	return p.state.Position
 }
 
-// Read takes a partition's next record, as [Partition.Ingest] does.
-func (r *Replay) Read(record *kgo.Record, now int64) error {
+// Read takes a partition's next records, as [Partition.Ingest] does.
+func (r *Replay) Read(now int64, records ...*kgo.Record) error {
 	r.topic.now = now
-	r.topic.trackers[record.Partition].held.admit(record, new(ParsedRecord), now)
 	s := r.topic.store
-	for s.Upkeep(now); s.Full() && s.Err() == nil; s.Upkeep(now) {
-		time.Sleep(time.Millisecond)
+	for some := range slices.Chunk(records, lookaheadRecords) {
+		p := r.topic.trackers[some[0].Partition].held
+		p.prefetchIDs(some)
+		for _, record := range some {
+			var parsed ParsedRecord
+			if p.admit(record, &parsed, now) {
+				r.noteDue(p.state.Number, &parsed)
+			}
+		}
+		for more := s.Upkeep(now); (more || s.Full()) && s.Err() == nil; more = s.Upkeep(now) {
+			if !more {
+				time.Sleep(time.Millisecond)
+			}
+		}
 	}
 	return s.Err()
+}
+
+// Stretch is the offsets [From, To) of a partition. None of its pending records is due before Due.
+type Stretch struct{ From, To, Due int64 }
+
+func (r *Replay) noteDue(number int32, parsed *ParsedRecord) {
+	const stretchOffsets = 4096 // about one fetch
+	all := r.stretches[number]
+	if len(all) == 0 || parsed.Offset >= all[len(all)-1].From+stretchOffsets {
+		all = append(all, Stretch{From: parsed.Offset, Due: Never})
+		r.stretches[number] = all
+	}
+	last := &all[len(all)-1]
+	last.To, last.Due = parsed.Offset+1, min(last.Due, parsed.Due)
+}
+
+// Stretches returns some that hold all of a partition's pending records. It returns
+// false if [Replay.Apply] may cancel any of those, or change its time.
+func (r *Replay) Stretches(number int32) ([]Stretch, bool) {
+	p := r.topic.trackers[number].held
+	return r.stretches[number], !p.hasFilters() && len(p.state.Heirs) == 0
 }
 
 // Look takes a record from behind an open transaction, as [Partition.Look] does.
@@ -67,6 +101,16 @@ func (r *Replay) ScanFrom() (ms int64, needed bool) {
 		}
 	}
 	return max(0, from-skewMs), from != Never && !r.topic.ProducerTimestamps
+}
+
+// ToScan returns a function from an offset to the next that [Replay.Scan] needs of a
+// partition. It takes the id scan's shortcut, unless that would pass over arrivals.
+func (r *Replay) ToScan(number int32) func(from int64) (int64, bool) {
+	var read skip
+	if p := r.topic.trackers[number].held; p != nil && len(p.state.Arrivals) == 0 {
+		read = p.uncontested()
+	}
+	return func(from int64) (int64, bool) { return read.next(from), true }
 }
 
 // Scan lets a record of any partition supersede those of its id in the others.
@@ -153,4 +197,22 @@ func (r *Replay) Controls(number int32) offsets.Controls {
 // [Replay.Apply] finds them cancelled.
 func (r *Replay) Pending(number int32) *offsets.Set {
 	return r.topic.trackers[number].held.state.Pending
+}
+
+// BearsOn returns a test, for a partition's records in turn, of whether a replay needs one
+// to know the fate of an id's records.
+func BearsOn(checkpoint *offsets.Checkpoint, id []byte) func(*kgo.Record) bool {
+	var kept offsets.Set
+	return func(record *kgo.Record) bool {
+		r := Parse(checkpoint, record)
+		if r.IsControl() {
+			kind, _, _ := openControl(record)
+			return kind != backupControl
+		}
+		if !bytes.Equal(r.ID, id) && (r.Replaces == NoOffset || !kept.Has(r.Replaces)) {
+			return false
+		}
+		kept.Add(r.Offset)
+		return true
+	}
 }

@@ -7,6 +7,14 @@ package partition
 // skip is the offsets that a scan leaves out.
 type skip struct{ from, to int64 }
 
+// next returns the first offset from one on that is not left out.
+func (s skip) next(offset int64) int64 {
+	if s.from <= offset && offset < s.to {
+		return s.to
+	}
+	return offset
+}
+
 // noteContest takes a record with an id, and that id's holders in other partitions.
 func (p *Partition) noteContest(origin int64, others []holder) {
 	for _, h := range others {
@@ -28,14 +36,17 @@ func (t *Topic) skipFor(kind ScanKind, tr *tracker) skip {
 		}
 	}
 	t.newest = max(t.newest, read.state.Ages.Newest)
-	return skip{read.indexLow(), min(read.state.FirstContested, read.resumed.offset, read.state.Position)}
+	return read.uncontested()
+}
+
+// uncontested returns the offsets that have been read, up to the first whose id another partition has too.
+func (p *Partition) uncontested() skip {
+	return skip{p.indexLow(), min(p.state.FirstContested, p.resumed.offset, p.state.Position)}
 }
 
 // skipAhead reports whether the scan has come to what it leaves out, and is now past it.
 func (s *partitionScan) skipAhead() bool {
-	if s.position < s.skip.from || s.position >= s.skip.to {
-		return false
-	}
-	s.position = s.skip.to
-	return true
+	from := s.position
+	s.position = s.skip.next(from)
+	return s.position > from
 }

@@ -8,8 +8,8 @@ import (
 )
 
 // keepHeadroom lets the heap grow by at least 64 MiB between collections, unless
-// GOGC says otherwise. A relay keeps little and passes much through, so by default
-// it would collect many times a second, and each time delay some deliveries.
+// GOGC says otherwise. A relay or a command keeps little and passes much through, so by
+// default it would collect many times a second, and each time delay some deliveries.
 func keepHeadroom() {
 	const headroomBytes, smallestHeapBytes = 64 << 20, 4 << 20
 	if os.Getenv("GOGC") != "" {
