@@ -1,7 +1,6 @@
 package e2e_test
 
 import (
-	"errors"
 	"fmt"
 	"math/rand/v2"
 	"slices"
@@ -10,8 +9,9 @@ import (
 	"testing"
 	"time"
 
+	"github.com/twmb/franz-go/pkg/kerr"
 	"github.com/twmb/franz-go/pkg/kgo"
-	"github.com/twmb/franz-go/pkg/kmsg"
+
 	"golang.org/x/sync/errgroup"
 	"golang.org/x/time/rate"
 
@@ -121,20 +121,20 @@ func TestACancelThatRacesACarryWins(t *testing.T) {
 
 	// Copies that have left the relay reach the broker only after a class's cancels.
 	var raced atomic.Int64 // classes
-	remove := harness.Observe(proxy, func(request *kmsg.ProduceRequest) {
-		const largerThanABackup = 1000
-		if !harness.WritesTo(request, orders.delay) || len(request.AppendTo(nil)) < largerThanABackup {
-			return
+	remove := proxy.RefuseBatches(orders.delay, func(batch []*kgo.Record) *kerr.Error {
+		if !slices.ContainsFunc(batch, func(r *kgo.Record) bool { return string(r.Value) == "v" }) {
+			return nil
 		}
 		if class := int(raced.Add(1)); class < classes {
 			if err := cancelClass(class); err != nil {
 				t.Error(err)
 			}
 		}
+		return nil
 	})
 	w.eventually(func() error {
 		if races.Load() == 0 {
-			return errors.New("no cancel has raced a carry")
+			return fmt.Errorf("no cancel has raced a carry, in %d batches of copies", raced.Load())
 		}
 		return nil
 	})

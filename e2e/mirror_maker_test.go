@@ -163,16 +163,7 @@ func TestAFailoverToAMirrorMakerMirror(t *testing.T) {
 	clean.stop(clean.relay)
 	killed.runToMiddle()
 	killed.relay.Kill()
-	killed.eventually(func() error { // until the broker has aborted what the relay left open
-		ends := killed.ends(killed.delay)
-		stable, err := w.kafka.Admin.ListCommittedOffsets(w.ctx(), killed.delay)
-		for partition, end := range ends {
-			if listed, _ := stable.Lookup(killed.delay, int32(partition)); listed.Offset < end {
-				return fmt.Errorf("a transaction is open in partition %d", partition)
-			}
-		}
-		return err
-	})
+	killed.awaitNoOpenTransaction(killed.delay)
 
 	for _, c := range []*campaign{clean, killed} {
 		m, want := c.elsewhere(standby), len(c.committed(c.delay))

@@ -77,6 +77,7 @@ func TestRecordsThatKafkaDroppedUnreadAreCountedAndTheRestGoOn(t *testing.T) {
 	w.produce(record(orders.delay, "before", "deliver-after=0s"))
 	w.awaitSettled(orders)
 	w.stop(relay)
+	w.awaitNoOpenTransaction(orders.delay)
 
 	for range 7 {
 		w.produce(record(orders.delay, "never read", "deliver-after=0s"))
@@ -86,7 +87,8 @@ func TestRecordsThatKafkaDroppedUnreadAreCountedAndTheRestGoOn(t *testing.T) {
 	w.start(relay)
 
 	target.expect("before", "after")
-	w.awaitMetric(relay, 7, "kdelay_lost_offsets_total", "topic="+orders.delay)
+	// It counts offsets, and cannot tell a late marker from a record.
+	w.awaitMetricThat(relay, func(lost float64) bool { return lost >= 7 && lost < 10 }, "kdelay_lost_offsets_total", "topic="+orders.delay)
 	w.awaitLog(relay, orders.delay, "level=ERROR")
 	w.awaitSettled(orders)
 }

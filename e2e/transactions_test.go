@@ -1,6 +1,7 @@
 package e2e_test
 
 import (
+	"fmt"
 	"testing"
 	"time"
 
@@ -109,4 +110,19 @@ func TestAtLeastOnceNeedsNoRightToTransactions(t *testing.T) {
 	w.watch(orders.target).expect("copied")
 	w.watch(w.deadLetters).expect("no time")
 	w.awaitSettled(orders)
+}
+
+// awaitNoOpenTransaction waits until every transaction in a topic has its marker.
+func (w *world) awaitNoOpenTransaction(topic string) {
+	w.Helper()
+	w.eventually(func() error {
+		ends := w.ends(topic)
+		stable, err := w.kafka.Admin.ListCommittedOffsets(w.ctx(), topic)
+		for partition, end := range ends {
+			if listed, _ := stable.Lookup(topic, int32(partition)); listed.Offset < end {
+				return fmt.Errorf("a transaction is open in partition %d", partition)
+			}
+		}
+		return err
+	})
 }
