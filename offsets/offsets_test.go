@@ -127,6 +127,14 @@ func TestASetAgreesWithAMap(t *testing.T) {
 
 		sorted, probe := slices.Sorted(maps.Keys(model)), anyOffset()
 		below, has := slices.BinarySearch(sorted, probe)
+		others := new(offsets.Set) // all below the probe, and a few that the set may lack
+		for _, offset := range append(slices.Clone(sorted[:below]), anyOffset(), anyOffset()) {
+			others.Add(offset)
+		}
+		lacked := slices.IndexFunc(sorted, func(offset int64) bool { return !others.Has(offset) })
+		if got, ok := set.FirstNotIn(others); ok != (lacked >= 0) || ok && got != sorted[lacked] {
+			t.Fatalf("step %d: the first that another set lacks is not %d", step, got)
+		}
 		first, hasFirst := set.First()
 		next, hasNext := set.Next(probe)
 		switch {

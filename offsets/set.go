@@ -59,9 +59,15 @@ func (s *Set) Clone() *Set { return &Set{bits: *s.bits.Clone(), count: s.count} 
 
 // FirstNotIn returns the lowest offset that other lacks, if there is one.
 func (s *Set) FirstNotIn(other *Set) (int64, bool) {
+	// Stepping through both is quicker than a lookup for each.
+	theirs := other.bits.Iterator()
 	for it := s.bits.Iterator(); it.HasNext(); {
-		if offset := int64(it.Next()); !other.Has(offset) {
-			return offset, true
+		offset := it.Next()
+		if theirs.HasNext() && theirs.PeekNext() < offset {
+			theirs.AdvanceIfNeeded(offset)
+		}
+		if !theirs.HasNext() || theirs.Next() != offset {
+			return int64(offset), true
 		}
 	}
 	return 0, false

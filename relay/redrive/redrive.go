@@ -22,7 +22,7 @@ import (
 )
 
 const (
-	batchRecords = 1000
+	batchRecords = 5000
 	batchBytes   = 4 << 20
 	// The client's own limit on a batch must not refuse what a broker would take.
 	largestBatchBytes = 64 << 20
