@@ -110,7 +110,7 @@ func (e *Engine) assignLanes(t *Transact, outcome *kafka.Outcome) {
 	const forgetAfter = time.Minute
 	var slow map[catalog.TopicPartition]bool
 	for _, to := range outcome.Produced {
-		if to.LastAck >= slowAck || to.Err != nil && kafka.ClassOf(to.Err) == kafka.PartitionError {
+		if to.LastAck >= slowAck+3*e.roundTrip || to.Err != nil && kafka.ClassOf(to.Err) == kafka.PartitionError {
 			if slow == nil {
 				slow = map[catalog.TopicPartition]bool{}
 			}

@@ -185,9 +185,10 @@ func (e *Engine) transact(lane laneID, due, idle []*claim) (started bool) {
 		Transaction: kafka.Transaction{Generation: e.member.generation, Catalog: e.catalog, Stall: e.stallTimeout(lane)},
 		flight:      flight{lane: lane, store: e.store.open, began: e.now.Uptime},
 	}
-	writes, bytes := e.settings.MaxTransactionWrites, e.transactionBytes(l)
+	writes, _ := e.largestTransaction()
+	bytes := e.transactionBytes(l)
 	if e.isRemote() {
-		t.RoundTrip, writes = e.roundTrip, 3*writes // a transaction's requests then cost more than its records
+		t.RoundTrip = e.roundTrip
 	}
 	// In a peak, half of the partitions fill this transaction and leave the rest to the next.
 	backlogs := 0

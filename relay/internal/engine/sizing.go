@@ -15,8 +15,23 @@ type lane struct {
 	lastTook             time.Duration
 }
 
-// slowAck is the time to acknowledge from which a partition goes in the slow lane.
+// slowAck is the time to acknowledge from which a partition goes in the slow lane,
+// beyond the round trips that the network explains.
 const slowAck = 200 * time.Millisecond
+
+// largestTransaction returns the bounds of any transaction. Over a network its requests
+// cost more than its records, so it may be larger.
+func (e *Engine) largestTransaction() (writes, bytes int) {
+	const farAway = 20 * time.Millisecond
+	writes, bytes = e.settings.MaxTransactionWrites, e.settings.MaxTransactionBytes
+	switch {
+	case e.roundTrip >= farAway:
+		return 6 * writes, 2 * bytes
+	case e.isRemote():
+		return 3 * writes, bytes
+	}
+	return writes, bytes
+}
 
 // stallTimeout returns how long a transaction may go with no acknowledgement. The
 // fast lane soon gives up, to let go of the partitions that are not to blame.
@@ -36,11 +51,11 @@ func (s *Settings) firstTransactionBytes() int { return max(s.MaxTransactionByte
 // by as much as was over. So a transaction is also kept to a part of what the last
 // window took. Under any quota that allowed as much, that part fits the timeout.
 func (e *Engine) transactionBytes(l *lane) int {
-	share := float64(min(e.settings.TransactionTimeout, quotaWindow)) / float64(4*quotaWindow)
+	share := float64(min(e.settings.TransactionTimeout, quotaWindow)) / float64(3*quotaWindow)
 	proven := int(float64(e.scheduler.window.bytes(e.now.Uptime)) * share)
 	first := e.settings.firstTransactionBytes()
 	if e.isRemote() && e.scheduler.throttled == 0 {
-		first *= 4 // each step of growing costs round trips
+		first *= 8 // each step of growing costs round trips
 	}
 	if !l.measured {
 		l.limitBytes = max(l.limitBytes, first)
@@ -60,7 +75,8 @@ func (e *Engine) resize(t *Transact, produced []kafka.Produced) {
 		streaming = max(streaming, to.LastAck-to.FirstAck)
 	}
 	if t.full && took < timeout/3 {
-		l.limitBytes = min(max(l.limitBytes, 2*t.bytes), e.settings.MaxTransactionBytes)
+		_, largest := e.largestTransaction()
+		l.limitBytes = min(max(l.limitBytes, 2*t.bytes), largest)
 	}
 	if spare := (timeout - (took - streaming)) / 4; streaming > spare/4 && streaming > 0 {
 		l.measured = true

@@ -20,9 +20,8 @@ type validator struct {
 	*Engine
 	topic *topic
 
-	// The topic of the last record that passed, and what for.
-	last     *catalog.Topic
-	lastKind partition.Kind
+	// last has, for each kind of write, the topic of the last record that passed.
+	last [partition.Append + 1]*catalog.Topic
 }
 
 // Validate implements [partition.WriteValidator].
@@ -48,8 +47,8 @@ func (v *validator) Validate(kind partition.Kind, record *kgo.Record) *partition
 }
 
 func (v *validator) validate(kind partition.Kind, record *kgo.Record) *partition.Rejection {
-	to := v.last
-	if to == nil || to.Name != record.Topic || kind != v.lastKind {
+	to := v.last[kind]
+	if to == nil || to.Name != record.Topic {
 		if kind == partition.Delivery {
 			if err := v.settings.CheckTarget(v.topic.Name, record.Topic); err != nil {
 				return &partition.Rejection{Reason: partition.Denied, Detail: err.Error()}
@@ -58,7 +57,7 @@ func (v *validator) validate(kind partition.Kind, record *kgo.Record) *partition
 		if to = v.catalog.Topics[record.Topic]; to == nil || !to.MayWrite {
 			return v.outage(record.Topic, partition.Unavailable, v.whyUnavailable(record.Topic))
 		}
-		v.last, v.lastKind = to, kind
+		v.last[kind] = to
 	}
 
 	if kind != partition.Append {

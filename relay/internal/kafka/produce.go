@@ -35,6 +35,7 @@ type Produced struct {
 type partitionSender struct {
 	limit, used int                // bytes since the last flush
 	batch       *compression.Batch // the records since then
+	last        *kgo.Record        // of those
 	promise     func(*kgo.Record, error)
 	sent        atomic.Int64
 	finished    atomic.Int64
@@ -46,8 +47,8 @@ type partitionSender struct {
 func newPartitionSender(to catalog.TopicPartition, limit int, began time.Time) *partitionSender {
 	s := &partitionSender{limit: limit - batchOverhead, produced: Produced{TopicPartition: to}}
 	s.promise = func(record *kgo.Record, err error) {
-		// Only the last record of a batch reads the clock.
-		if last := s.finished.Load()+1 == s.sent.Load(); err != nil || last {
+		// Only the first record and the last of those sent read the clock.
+		if finished := s.finished.Load(); err != nil || finished == 0 || finished+1 == s.sent.Load() {
 			s.note(record, err, time.Since(began))
 		}
 		s.finished.Add(1)
@@ -65,6 +66,12 @@ func (s *partitionSender) note(record *kgo.Record, err error, at time.Duration) 
 	}
 }
 
+func (s *partitionSender) result() Produced {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	return s.produced
+}
+
 // sender is a transaction's records on their way. Between two flushes it gives a
 // partition at most one batch that its topic would take uncompressed, or else one record.
 type sender struct {
@@ -74,6 +81,8 @@ type sender struct {
 	// It gives up at the deadline, or after stall with no acknowledgement or quota.
 	deadline time.Time
 	stall    time.Duration
+	// remote means that requests should be few, since a connection has only five under way.
+	remote bool
 
 	partitions  map[catalog.TopicPartition]*partitionSender
 	waiting     [][]partition.Write // for the next flush, each in its order
@@ -82,17 +91,34 @@ type sender struct {
 
 // send returns when all is written, or some of it has failed.
 func (s *sender) send(parts []Part) (produced []Produced, failed bool) {
+	s.compressor.Reset()
 	for _, part := range parts {
 		s.waiting = append(s.waiting, part.Writes)
 	}
 	for len(s.waiting) > 0 && !failed {
 		waiting := s.waiting
 		s.waiting, s.unsentBytes = nil, 0
-		s.compressor.Reset()
 		for _, writes := range waiting {
 			s.add(writes)
 		}
-		s.flush()
+		var lasts []*kgo.Record
+		for _, to := range s.partitions {
+			if to.used > 0 {
+				to.used, lasts = 0, append(lasts, to.last)
+			}
+		}
+		// In a transaction, the next batches need not wait a round trip for these.
+		ctx, cancel := context.WithCancel(s.client.Context())
+		if s.session != nil && len(s.waiting) > 0 {
+			s.compressor.WhenEncoded(lasts, cancel)
+		}
+		s.flush(ctx)
+		underWay := ctx.Err() != nil && s.client.Context().Err() == nil
+		if cancel(); underWay && !s.refused() {
+			continue
+		} else if underWay {
+			s.flush(s.client.Context())
+		}
 		produced, failed = s.results()
 	}
 	return produced, failed
@@ -102,6 +128,7 @@ func (s *sender) send(parts []Part) (produced []Produced, failed bool) {
 func (s *sender) add(writes []partition.Write) {
 	var to *partitionSender
 	var last catalog.TopicPartition
+
 	for i := range writes {
 		record := writes[i].Record
 		if tp := (catalog.TopicPartition{Topic: record.Topic, Partition: record.Partition}); to == nil || tp != last {
@@ -120,13 +147,13 @@ func (s *sender) add(writes []partition.Write) {
 			to.batch = &compression.Batch{LimitBytes: to.limit}
 		}
 		s.compressor.Add(to.batch, record, size)
-		to.used += size
+		to.used, to.last = to.used+size, record
 		to.sent.Add(1)
 		s.unsentBytes += size
 		s.client.Produce(context.Background(), record, to.promise)
 	}
 	// Without a transaction, records taken after a refusal would overtake those refused.
-	if s.unsentBytes >= requestBytes && s.session != nil {
+	if s.unsentBytes >= requestBytes && s.session != nil && !s.remote {
 		over, cancel := context.WithCancel(context.Background())
 		cancel()
 		_ = s.client.Flush(over) // this only starts the sending; the promises learn the outcome
@@ -135,7 +162,7 @@ func (s *sender) add(writes []partition.Write) {
 }
 
 // flush waits for as long as acknowledgements keep coming, or a quota explains why not.
-func (s *sender) flush() {
+func (s *sender) flush(ctx context.Context) {
 	progressAt := time.Now()
 	for finished := s.finished(); ; {
 		if throttled := s.born.Add(time.Duration(s.throttledUntil.Load())); throttled.After(progressAt) {
@@ -145,9 +172,9 @@ func (s *sender) flush() {
 		if wait <= 0 {
 			return
 		}
-		ctx, cancel := context.WithTimeout(s.client.Context(), min(wait, s.stall/8))
-		err := s.client.Flush(ctx)
-		if cancel(); err == nil || s.client.Context().Err() != nil {
+		try, cancel := context.WithTimeout(ctx, min(wait, s.stall/8))
+		err := s.client.Flush(try)
+		if cancel(); err == nil || ctx.Err() != nil {
 			return
 		}
 		if now := s.finished(); now > finished {
@@ -163,13 +190,19 @@ func (s *sender) finished() (count int64) {
 	return count
 }
 
+func (s *sender) refused() bool {
+	for _, to := range s.partitions {
+		if to.result().Err != nil {
+			return true
+		}
+	}
+	return false
+}
+
 func (s *sender) results() (all []Produced, failed bool) {
 	for _, to := range s.partitions {
-		to.used = 0
 		unfinished := to.finished.Load() < to.sent.Load()
-		to.mu.Lock()
-		produced := to.produced
-		to.mu.Unlock()
+		produced := to.result()
 		if unfinished {
 			produced.Err, produced.Refused = ErrNotAcknowledged, nil
 		}

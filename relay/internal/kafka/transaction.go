@@ -78,7 +78,7 @@ func (ps *Producers) run(p *producer, t *Transaction) Outcome {
 	began := time.Now()
 	s := sender{
 		producer: p, topics: t.Catalog, partitions: map[catalog.TopicPartition]*partitionSender{},
-		began: began, deadline: began.Add(ps.TransactionTimeout), stall: t.Stall,
+		began: began, deadline: began.Add(ps.TransactionTimeout), stall: t.Stall, remote: t.RoundTrip > 0,
 	}
 	if p.session == nil {
 		// To give up would write the records twice, and nothing else sets a limit.
