@@ -15,7 +15,7 @@ func (w *Wheel) Spread(end int64, visit func(start, widthMs, count int64)) {
 				break
 			}
 			if count > 0 {
-				visit(start, width, count)
+				visit(start, width, int64(count))
 			}
 		}
 	}

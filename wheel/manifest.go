@@ -24,7 +24,9 @@ func (s *slot) encode() {
 		return
 	}
 	out := blob.AppendInts(s.encoded, s.level, s.start, int64(len(s.chunks)))
-	out = blob.AppendInts(out, s.counts...)
+	for _, count := range s.counts {
+		out = blob.AppendInts(out, int64(count))
+	}
 	for _, c := range s.chunks {
 		out = blob.AppendRef(out, &c.Ref)
 		out = blob.AppendInts(out, c.head.Due-s.start, c.head.Rank, c.head.ID, c.lastDue-s.start,
@@ -71,7 +73,7 @@ func (s *Store) readWheel(in *blob.Reader) {
 		slot := w.slot(span{level: in.Int(), start: in.Int()})
 		chunks := in.Int()
 		for part := range slot.counts {
-			slot.counts[part] = in.Int()
+			slot.counts[part] = int32(in.Int())
 		}
 		for range chunks {
 			c := &chunk{

@@ -50,7 +50,7 @@ type slot struct {
 	prefetched int    // about how many of its last chunks are prefetched for a cascade
 	// counts says how the items spread over the span, for forecasts. It has
 	// one part at level 0, and fanOut above.
-	counts []int64
+	counts []int32
 	// encoded is its part of the manifest, and is emptied by any change to it or its chunks.
 	encoded []byte
 }
@@ -60,7 +60,7 @@ func newSlot(s span) *slot {
 	if s.level == 0 {
 		parts = 1
 	}
-	return &slot{span: s, counts: make([]int64, parts)}
+	return &slot{span: s, counts: make([]int32, parts)}
 }
 
 // count notes that n more items are due at due.
@@ -69,7 +69,7 @@ func (s *slot) count(due int64, n int) {
 	if s.level > 0 {
 		part = (due - s.start) >> (tickBits + levelBits*(s.level-1))
 	}
-	s.counts[part] += int64(n)
+	s.counts[part] += int32(n)
 	s.encoded = s.encoded[:0]
 }
 
