@@ -26,7 +26,9 @@ func (s *Scan) wantsAny(lowID, highID int64) bool {
 //
 // An item can be shown again, but none is missed that is in the wheel at the last call.
 func (w *Wheel) Scan(scan *Scan, maxBytes int, visit func(Item) bool) (over bool) {
-	const maxChunks = 256
+	// Picking chunks takes time too, so it picks few more than it is likely to read.
+	const fewChunks, manyChunks = 8, 256
+	maxChunks := int(min(fewChunks+2*int64(max(maxBytes, 0))/(w.bytes/int64(len(w.merge)+1)+1), manyChunks))
 	defer w.sealPassed(scan)
 	chunks := lowest(w.merge, maxChunks, func(c *chunk) (int64, bool) {
 		return int64(c.ID), c.ID > scan.searched && c.lastDue >= scan.DueFrom && scan.wantsAny(c.lowID, c.highID)

@@ -29,7 +29,9 @@ func (r *Reader) WithReplay(topic string, topicID [16]byte, use func(*partition.
 		return err
 	}
 	defer func() { err = errors.Join(err, backend.Close()) }()
-	store, err := partition.Open(backend, wheel.DefaultLimits(), r.Config.Group, rand.Uint64)
+	limits := wheel.DefaultLimits()
+	limits.IndexChanges *= 5 // it holds no payloads, so the index can have their memory
+	store, err := partition.Open(backend, limits, r.Config.Group, rand.Uint64)
 	if err != nil {
 		return err
 	}

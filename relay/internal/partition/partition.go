@@ -98,7 +98,9 @@ type state struct {
 	OldestWithID, OldestStamped int64
 	LastIndexed                 int64 // the highest offset in the id index
 	// FirstContested is the first offset of a move, or of an id that another partition has too.
-	FirstContested  int64
+	FirstContested int64
+	// IDRecords spans the records from low on that name an id, cancels and moves too.
+	IDRecords       OffsetRange
 	RequiredCancels []requiredCancel
 	Arrivals        arrivals
 	Ages            ages
@@ -234,6 +236,9 @@ func (p *Partition) admit(record *kgo.Record, r *ParsedRecord, now int64) bool {
 	p.noteArrival(record, r, now)
 	if IsControlRecord(record) { // also one of another topic, which shows that this is a mirror
 		p.readControl(record, r, true, now)
+	}
+	if r.ID != nil {
+		p.noteID(r.Offset)
 	}
 	if r.Move {
 		s.FirstContested = min(s.FirstContested, r.Offset)

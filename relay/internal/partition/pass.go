@@ -22,6 +22,7 @@ type pass struct {
 
 	wanted  bool    // a move has come
 	checked backoff // until the need for a pass is next considered
+	young   backoff // while any new filter has it start again
 }
 
 // passSome takes the pass a step further, and reports whether that took a whole step.
@@ -64,9 +65,9 @@ func (p *Partition) trimFound() {
 }
 
 // considerPass starts one for the filters whose records have all been read. It starts
-// again if those have doubled, so that many filters cost little more than one.
+// again if more come soon or if they have doubled, so that many cost little more than one.
 func (p *Partition) considerPass(now int64) {
-	const checkEveryMs = 50
+	const checkEveryMs, youngMs = 50, 1000
 	s, a := &p.state, &p.pass
 	if a.checked.covers(now) && (a.on || !a.wanted) {
 		return
@@ -86,7 +87,10 @@ func (p *Partition) considerPass(now int64) {
 			waiting = append(waiting, f)
 		}
 	}
-	if a.on && len(waiting) < 2*max(len(a.filters), 1) {
+	switch more := len(waiting) - len(a.filters); {
+	case !a.on:
+		a.young = backoff{now, now + youngMs}
+	case len(waiting) < 2*max(len(a.filters), 1) && (more <= 0 || !a.young.covers(now)):
 		return
 	}
 	a.scan, a.filters, a.wanted = wheel.Scan{BelowID: s.Position}, waiting, false

@@ -104,11 +104,11 @@ func (r *Replay) ScanFrom() (ms int64, needed bool) {
 }
 
 // ToScan returns a function from an offset to the next that [Replay.Scan] needs of a
-// partition. It takes the id scan's shortcut, unless that would pass over arrivals.
+// partition. It takes the id scan's shortcut.
 func (r *Replay) ToScan(number int32) func(from int64) (int64, bool) {
 	var read skip
-	if p := r.topic.trackers[number].held; p != nil && len(p.state.Arrivals) == 0 {
-		read = p.uncontested()
+	if p := r.topic.trackers[number].held; p != nil {
+		read = p.skippable(0, true)
 	}
 	return func(from int64) (int64, bool) { return read.next(from), true }
 }

@@ -40,7 +40,7 @@ type savedStore struct {
 	Partitions []state
 }
 
-const savedVersion = 6
+const savedVersion = 7
 
 // Open returns the store that a backend holds for a consumer group. newLineage
 // returns random numbers. After an error the backend should be emptied.
