@@ -60,6 +60,23 @@ func TestEachTopicIsSpreadToo(t *testing.T) {
 	}
 }
 
+func TestATopicThatCatchesUpFirstDoesNotBecomeAMembersWholeShare(t *testing.T) {
+	g := newTestGroup(t, 1, 4, 4)
+	g.add("a", oldSettings)
+	g.settle()
+	b := g.add("b", oldSettings)
+	g.rebalance()
+	for _, tp := range g.partitions() {
+		b.copies[tp] = map[string]Progress{"t": Partial, "u": CaughtUp}[tp.Topic]
+	}
+	g.rebalance()
+	g.rebalance()
+	g.settle()
+	if owned := catalog.ByTopic(b.assignment.Active); len(owned["t"]) != 2 || len(owned["u"]) != 2 {
+		g.failf("b owns %v", owned)
+	}
+}
+
 func TestWithoutStandbysAPartitionStillWarmsUpBeforeItMoves(t *testing.T) {
 	g := newTestGroup(t, 0, 4)
 	g.add("a", oldSettings)

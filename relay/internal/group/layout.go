@@ -84,8 +84,8 @@ func (l *layout) place(r *replica) bool {
 
 // balance moves replicas until the loads are within one of each other, as far as
 // subscriptions and disks allow. It prefers moves to members that have a copy already,
-// then moves that also spread a topic, since topics differ in their traffic, and then
-// the replicas that come first.
+// then moves that also spread a topic, since topics differ in their traffic, then the
+// better copies, and then the replicas that come first.
 func (l *layout) balance(replicas []*replica) {
 	if len(l.members) == 0 {
 		return
@@ -95,19 +95,25 @@ func (l *layout) balance(replicas []*replica) {
 	evens := func(from, to *member) bool {
 		return l.loads[from] > most && l.loads[to] < most || l.loads[from] > least && l.loads[to] < least
 	}
-	for _, atLeast := range []Progress{CaughtUp, Behind, Partial, NoCopy} {
-		for _, spreads := range []bool{true, false} {
-			for _, r := range replicas {
-				to := l.best(r, func(m *member) bool {
-					return evens(r.on, m) && m.progress(r.partition) >= atLeast &&
-						(!spreads || l.byTopic[topicLoad{r.on, r.Topic}] > l.byTopic[topicLoad{m, r.Topic}]+1)
-				})
-				if to != nil {
-					l.put(r, to)
-				}
+	move := func(atLeast Progress, spreads bool) {
+		for _, r := range replicas {
+			to := l.best(r, func(m *member) bool {
+				return evens(r.on, m) && m.progress(r.partition) >= atLeast &&
+					(!spreads || l.byTopic[topicLoad{r.on, r.Topic}] > l.byTopic[topicLoad{m, r.Topic}]+1)
+			})
+			if to != nil {
+				l.put(r, to)
 			}
 		}
-		for l.shift(replicas, atLeast, evens) {
+	}
+	// A small topic catches up first, and must not make up a member's whole share.
+	for _, tier := range [][]Progress{{CaughtUp, Behind, Partial}, {NoCopy}} {
+		for _, atLeast := range tier {
+			move(atLeast, true)
+		}
+		for _, atLeast := range tier {
+			for move(atLeast, false); l.shift(replicas, atLeast, evens); {
+			}
 		}
 	}
 	// What one member cannot take, the others share.
