@@ -34,12 +34,12 @@ func (s *skew) add(stamped, asked, seen time.Time, fresh bool) {
 }
 
 func (s *skew) verdict() (Level, string) {
-	const format = "its clock is at least %v %s a broker's, so a relay here would deliver %s; synchronise both with NTP"
+	const format = "its clock is at least %v %s a broker's, so %s; synchronise both with NTP"
 	switch {
 	case s.ahead > clockTolerance:
-		return Fail, fmt.Sprintf(format, s.ahead.Truncate(time.Second), "ahead of", "early")
+		return Fail, fmt.Sprintf(format, s.ahead.Truncate(time.Second), "ahead of", "a relay here would go by the broker's, or under --timestamps producer deliver early")
 	case s.behind > clockTolerance:
-		return Fail, fmt.Sprintf(format, s.behind.Truncate(time.Second), "behind", "late")
+		return Fail, fmt.Sprintf(format, s.behind.Truncate(time.Second), "behind", "a relay here would deliver late")
 	case s.measured:
 		return Pass, "its clock agrees with the timestamps of new records"
 	}

@@ -93,7 +93,7 @@ func (e *Engine) takeAssignment(assignment *group.Assignment) {
 	if assignment != m.assignment || assignment == nil {
 		m.assignment, m.assignedAt = assignment, e.now.Uptime
 	}
-	if m.heard(e.settings.Member.Process) {
+	if m.assignedAsReported(e.settings.Member.Process) {
 		clear(m.shedding.dropped)
 	}
 	e.reconcile()

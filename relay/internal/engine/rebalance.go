@@ -10,7 +10,7 @@ import (
 	"example.com/kdelay/relay/internal/partition"
 )
 
-// standing is what the relay tells the assignor, and whether that has heard it.
+// standing is what the relay tells the assignor, and whether that has been received.
 type standing struct {
 	// revision counts the changes that call for a rebalance. An assignment names the
 	// one that it was made for.
@@ -42,15 +42,15 @@ func (e *Engine) tendReport() {
 		Revision: s.revision, Served: e.served(), Warm: s.warm, Failing: s.failing,
 		MaxStandbys: m.shedding.maxStandbys, Copies: e.progress(),
 	}
-	rebalance := m.state == joined && !m.heard(own.Process) && e.now.Uptime >= s.askAt && !e.scheduler.stopping
+	rebalance := m.state == joined && !m.assignedAsReported(own.Process) && e.now.Uptime >= s.askAt && !e.scheduler.stopping
 	if rebalance {
 		s.askAt = e.now.Uptime + askAgainAfter
 	}
 	e.send(&Publish{Report: report, Rebalance: rebalance})
 }
 
-// heard reports whether the assignment was made for the relay as it is now.
-func (m *member) heard(process uint64) bool {
+// assignedAsReported reports whether the assignment was made for the relay as it is now.
+func (m *member) assignedAsReported(process uint64) bool {
 	return m.assignment == nil || m.assignment.Process == process && m.assignment.Revision == m.standing.revision
 }
 
@@ -65,8 +65,8 @@ func (e *Engine) outvoted() bool {
 	return e.member.assignment != nil && !maps.Equal(e.member.assignment.Settings, e.settings.Member.Settings)
 }
 
-// reviewCopies reports whether the assignor should hear that standbys have caught up.
-// It hears of many at once, as each rebalance can abort a transaction.
+// reviewCopies reports whether the assignor should be told that standbys have caught up.
+// It is told of many at once, as each rebalance can abort a transaction.
 func (e *Engine) reviewCopies() (news bool) {
 	const gather = 10 * time.Second
 	s, all := &e.member.standing, true

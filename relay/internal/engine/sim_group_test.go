@@ -218,7 +218,7 @@ func (r *relay) loseSession() {
 	}
 }
 
-// awaitGroup runs the relays until all are ready, and the assignor has nothing more to hear.
+// awaitGroup runs the relays until all are ready, and the assignor has nothing more to learn.
 func (w *world) awaitGroup() {
 	w.awaitThat("the group", func() any {
 		before := w.group.generation

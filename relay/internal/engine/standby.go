@@ -92,13 +92,13 @@ func (e *Engine) progress() map[string]map[int32]group.Progress {
 type shedding struct {
 	short       spell
 	maxStandbys *int
-	dropped     map[catalog.TopicPartition]bool // until the assignor has heard
+	dropped     map[catalog.TopicPartition]bool // until the assignor has been told
 	bytes       int64
 	at          time.Duration
 }
 
 // tendRoom drops the largest standbys while the disk is short of room, and reports
-// whether the assignor must hear of that.
+// whether the assignor must be told of that.
 func (e *Engine) tendRoom() (changed bool) {
 	const passing, retryAfter = 2 * time.Second, 10 * time.Minute
 	s := &e.member.shedding
