@@ -113,7 +113,7 @@ func (e *Engine) measure(p probe, stamp *partition.Stamp) {
 	stamped := time.UnixMilli(stamp.Ms)
 	next := &brokerClock{earliest: stamped.Add(-p.written), latest: stamped.Add(time.Millisecond - p.sent), told: stamp.ByBroker, at: e.now.Uptime, askedAt: e.now.Uptime}
 	switch last := e.clocks.brokers[p.broker]; {
-	case last == nil || !last.told || last.outdated || e.since(last.at) > clockLasts:
+	case last == nil || !last.told || last.outdated || e.since(last.at) >= clockLasts:
 	case !next.told:
 		last.askedAt = e.now.Uptime // another topic has told its time
 		return
@@ -160,6 +160,9 @@ func (e *Engine) measuresAt(c *claim, b *brokerClock, anyWork int64) time.Durati
 		return at // the broker's may have been put right
 	}
 	work := c.NextWork()
+	if position, _ := c.Position(); c.AwaitsClock && position > c.Checkpoint().Read {
+		work = 0 // or what it has read would count as unread until something is due
+	}
 	if b.told && b.lagBehind(e.now.Wall.Add(-e.now.Uptime)) > 0 {
 		at, work = min(at, b.askedAt+clockRecheck), min(work, anyWork)
 	}

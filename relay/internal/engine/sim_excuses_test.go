@@ -43,8 +43,15 @@ func (w *world) noteLostCommit(l *log) (backedUp bool) {
 
 // noteLostBackup is for damage to a log that has yet to stand in for its commit.
 func (w *world) noteLostBackup(l *log) {
-	if _, err := l.checkpoint(0); err != nil && w.replayed[l.number] {
-		w.noteLostCommit(l)
+	if _, err := l.checkpoint(0); err == nil || !w.replayed[l.number] {
+		return
+	}
+	if !w.noteLostCommit(l) {
+		w.eachOrderOf(l, func(o *order) { // only a backup could tell what is pending below a reset
+			if o.place < l.commits[0].offset {
+				o.skipped, o.owed = true, false
+			}
+		})
 	}
 }
 

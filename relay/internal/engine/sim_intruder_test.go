@@ -53,15 +53,14 @@ func (w *world) expelIntruder() {
 	}
 	w.intruder.crash()
 	w.intruder = nil
+	for _, r := range w.relays {
+		r.land() // an open transaction could hide the intruder's bid
+	}
 	w.endLooseTransactions()
 	if w.kafka.logs[0].backup().Group != groupNames[1] {
 		w.seen["intruder refused"]++
 		return
 	}
-	for _, r := range w.relays {
-		r.land()
-	}
-	w.endLooseTransactions()
 	w.seen["adopted"]++
 	var founder partition.Backup
 	for _, l := range w.kafka.logs {

@@ -51,12 +51,12 @@ func (s *Settings) firstTransactionBytes() int { return max(s.MaxTransactionByte
 // by as much as was over. So a transaction is also kept to a part of what the last
 // window took. Under any quota that allowed as much, that part fits the timeout.
 func (e *Engine) transactionBytes(l *lane) int {
-	share := float64(min(e.settings.TransactionTimeout, quotaWindow)) / float64(3*quotaWindow)
-	proven := int(float64(e.scheduler.window.bytes(e.now.Uptime)) * share)
-	first := e.settings.firstTransactionBytes()
+	first, parts := e.settings.firstTransactionBytes(), time.Duration(4)
 	if e.isRemote() && e.scheduler.throttled == 0 {
-		first *= 8 // each step of growing costs round trips
+		first, parts = 8*first, 3 // each step of growing costs round trips
 	}
+	share := float64(min(e.settings.TransactionTimeout, quotaWindow)) / float64(parts*quotaWindow)
+	proven := int(float64(e.scheduler.window.bytes(e.now.Uptime)) * share)
 	if !l.measured {
 		l.limitBytes = max(l.limitBytes, first)
 	}

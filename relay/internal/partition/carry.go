@@ -158,7 +158,7 @@ func (b *planner) carryOne(r *ParsedRecord, replaces int64, need Reason, doomedF
 		// bad record, which settles nothing.
 	case rejection.Reason != Invalid:
 		return false
-	case r.turn() < doomedFrom:
+	case doomedFrom == Never || max(r.turn(), b.p.state.Controls.PausedUntil, b.now) < doomedFrom:
 		b.p.immovable.Add(r.Offset)
 		return true
 	case !b.deadLetterEarly(r, rejection):

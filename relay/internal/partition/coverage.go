@@ -126,7 +126,7 @@ func (t *Topic) startBackfill(partitions []*Partition, now int64) {
 	t.cleared = t.scanned.through() // what was applied early has missed them
 	for number := range trackers {
 		main := &trackers[number].scans[MainScan]
-		main.earlyAsOf = 0
+		main.earlyAsOf, main.skip = 0, skip{} // they may need what the others did not
 		trackers[number].scans[Backfill] = partitionScan{active: main.active, position: NoOffset, end: main.applied()}
 	}
 }

@@ -110,6 +110,10 @@ func (p *Partition) offsetsFor(filters []*filter) (only *offsets.Set, known bool
 			only.Add(m.Offset)
 		}
 	}
+	// The index lacks the records that wait to be dead-lettered as no-time.
+	if h, queued := p.head(); len(filters) > 0 && queued && h.Due == offsets.Timeless && !p.topic.HasDefaultDelay {
+		return only, false
+	}
 	for _, f := range filters {
 		at := slices.IndexFunc(f.Conditions, func(c Condition) bool { return c.Field == ByID })
 		if at < 0 || len(filters) > maxLookUps {
