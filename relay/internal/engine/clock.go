@@ -163,7 +163,7 @@ func (e *Engine) measuresAt(c *claim, b *brokerClock, anyWork int64) time.Durati
 	if position, _ := c.Position(); c.AwaitsClock && position > c.Checkpoint().Read {
 		work = 0 // or what it has read would count as unread until something is due
 	}
-	if b.told && b.lagBehind(e.now.Wall.Add(-e.now.Uptime)) > 0 {
+	if e.holdsBack(b) {
 		at, work = min(at, b.askedAt+clockRecheck), min(work, anyWork)
 	}
 	if e.uptimeAt(work) == Forever {
@@ -183,6 +183,11 @@ func (e *Engine) noteProbe(c *claim, outcome *kafka.Outcome) {
 	}
 }
 
+// holdsBack reports that a measurement makes records wait, if only because it is rough.
+func (e *Engine) holdsBack(b *brokerClock) bool {
+	return b.told && b.lagBehind(e.now.Wall.Add(-e.now.Uptime)) > 0
+}
+
 // skewOf returns how far the wall clock is surely ahead of a broker's, or behind it.
 func (e *Engine) skewOf(b *brokerClock) time.Duration {
 	if base := e.now.Wall.Add(-e.now.Uptime); b.told {
@@ -198,7 +203,7 @@ func (e *Engine) forgetClocks() {
 		leaders[e.catalog.Leader(c.tp)] = leaders[e.catalog.Leader(c.tp)] || c.role == partition.Active
 	}
 	maps.DeleteFunc(e.clocks.brokers, func(broker int32, b *brokerClock) bool {
-		return !leaders[broker] && e.since(b.at) > clockRecheck && (e.skewOf(b).Abs() > clockSlack || e.since(b.at) > clockLasts)
+		return !leaders[broker] && e.since(b.at) > clockRecheck && (e.skewOf(b).Abs() > clockSlack || e.holdsBack(b) || e.since(b.at) > clockLasts)
 	})
 }
 

@@ -166,7 +166,8 @@ func (w *world) recover() {
 
 // probe checks that healthy relays, woken only as they ask, are on time to within
 // their commit interval. A rebalance can abort a transaction, and a new measurement can
-// move a clock that goes by the brokers'; then a second must do.
+// move a clock that goes by the brokers'; then a second must do, beyond what the slowest
+// of those lags by.
 func (w *world) probe() {
 	if w.troubled {
 		w.runFor(61_000, 4*w.longTickMs()) // for the longest back-off to end
@@ -181,8 +182,12 @@ func (w *world) probe() {
 		w.send(l, &order{id: pick(w, "", "probe-"+string('a'+l.number)), timing: header.Absolute, ms: w.now + 1300 + w.Int64N(2*w.unitMs)})
 	}
 	w.await("the probe", func(o *order) bool { return o.serial >= first && o.owed })
+	var slowestMs int64
+	for _, l := range w.kafka.logs {
+		slowestMs = max(slowestMs, -l.skewMs)
+	}
 	for _, o := range w.orders[first:] {
-		if late := o.concludedAt - o.due; span(late) > 2*w.settings.CommitInterval && (w.group.generation == generation && !w.traffic.skewedBrokers || late > 1000) {
+		if late := o.concludedAt - o.due; span(late) > 2*w.settings.CommitInterval && (w.group.generation == generation && !w.traffic.skewedBrokers || late > 1000+slowestMs) {
 			w.failf("%v left %d ms late, with nothing in its way", o, late)
 		}
 	}

@@ -231,7 +231,7 @@ func (w *world) judgeResent(f *flight, o *order, due int64) {
 		}
 	}
 	elsewhere := slices.ContainsFunc(w.byID[o.id], func(other *order) bool { return other.record.Partition != o.record.Partition })
-	if last != nil && last.everyMs == o.everyMs && last.timed && last.allowed && !elsewhere && !w.excused() && !w.mayBeFiltered(last) {
+	if last != nil && last.everyMs == o.everyMs && last.timed && last.allowed && (last.expiresAt == 0 || last.due <= last.expiresAt) && !elsewhere && !w.excused() && !w.mayBeFiltered(last) {
 		explained = due == last.due
 		w.seen["kept its time"]++
 	}

@@ -64,7 +64,7 @@ func (w *world) noteReset(l *log, offset int64) {
 		case o.place >= offset:
 			// A record that left out of turn is settled by an append, which a replay honours.
 			o.allowed, o.owed = true, !o.adrift && (o.owed || !o.deadLettered && o.expiresAt == 0)
-			if o.concludedAt != 0 {
+			if o.concludedAt != 0 || o.skipped {
 				w.excuseControls(o)
 			}
 		case !backedUp:

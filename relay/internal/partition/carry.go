@@ -166,7 +166,7 @@ func (b *planner) carryOne(r *ParsedRecord, replaces int64, need Reason, doomedF
 		return !b.p.Rescuing() // the others need not share its fate
 	}
 	// The frontier does not cover what leaves out of turn, so an append must.
-	return replaces == NoOffset || b.cancel(nil, replaces, replaces)
+	return replaces == NoOffset || b.cancelRecord(r, replaces)
 }
 
 // deadLetterEarly is for a record that can be neither copied nor left.

@@ -126,8 +126,12 @@ func (t *Topic) startBackfill(partitions []*Partition, now int64) {
 	t.cleared = t.scanned.through() // what was applied early has missed them
 	for number := range trackers {
 		main := &trackers[number].scans[MainScan]
-		main.earlyAsOf, main.skip = 0, skip{} // they may need what the others did not
-		trackers[number].scans[Backfill] = partitionScan{active: main.active, position: NoOffset, end: main.applied()}
+		end := main.applied()
+		if main.skip.from < main.skip.to && main.position >= main.skip.to { // they may need what the others did not
+			end = max(end, main.skip.to)
+		}
+		main.earlyAsOf, main.skip = 0, skip{from: main.skip.from, to: min(main.skip.to, end)}
+		trackers[number].scans[Backfill] = partitionScan{active: main.active, position: NoOffset, end: end}
 	}
 }
 

@@ -166,7 +166,7 @@ func (p *Partition) applyFilters(record *kgo.Record, r *ParsedRecord, now int64)
 				verdict = Moved
 			}
 		// Low can pass the filter and not the copy. Or a replay could see the moves in another order.
-		case r.Offset > f.Origin, verdict == Moved, r.ID != nil && f.looksAtTime():
+		case r.Offset > f.Origin, verdict == Moved, r.ID != nil && f.looksAtTime(), p.replacesWhilePending(r):
 			return cancelledByAppend, f.Rank
 		default:
 			return Cancelled, f.Rank
@@ -213,7 +213,7 @@ func (b *planner) obey(r *ParsedRecord, size int64) (acted, ok bool) {
 	if !p.hasFilters() {
 		return false, true
 	}
-	mark := len(b.Writes)
+	mark, unmoved := len(b.Writes), *r
 	switch verdict, by := p.applyFilters(&b.record, r, b.now); verdict {
 	case Untouched:
 		return false, true
@@ -223,7 +223,7 @@ func (b *planner) obey(r *ParsedRecord, size int64) (acted, ok bool) {
 	case Moved:
 		ok = b.carryOne(r, r.Offset, Move, 0) && len(b.Writes) > mark
 	default:
-		if ok = b.cancel(nil, r.Offset, r.Offset); ok {
+		if ok = b.cancelRecord(&unmoved, r.Offset); ok {
 			b.filtered++
 		}
 	}

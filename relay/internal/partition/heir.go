@@ -39,9 +39,11 @@ func (p *Partition) inherit(r *ParsedRecord, last holder, now int64) (sent int64
 		delete(s.Heirs, last.offset)
 	}
 	if r.isResent() {
-		if next.Resent, next.SeriesFrom = true, earlier.SeriesFrom; last.repeat != r.Repeat.Fingerprint() {
-			next.SeriesFrom = last.origin
-		} else if p.hasPending(last.offset) {
+		same := last.repeat == r.Repeat.Fingerprint()
+		if next.Resent, next.SeriesFrom = true, last.origin; same && earlier.Resent {
+			next.SeriesFrom = earlier.SeriesFrom
+		}
+		if same && p.hasPending(last.offset) {
 			next.Due = max(last.due, earlier.Due)
 			if next.Due == 0 && last.resent && (last.stamped || p.topic.ProducerTimestamps) { // no relay has given it its time yet
 				next.Due, _ = r.Repeat.Next(last.sent, last.sent)

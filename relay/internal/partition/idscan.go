@@ -172,7 +172,8 @@ func (t *Topic) Scan(kind ScanKind, number int32, records []*kgo.Record) (jump b
 		queue := func(r *ParsedRecord, unsure header.Rules) {
 			if event, ok := t.eventOf(record, r); ok {
 				event.tick, event.rules = min(now, s.barrier.knownBy(record.Offset)), unsure
-				s.events, t.newest = append(s.events, event), max(t.newest, event.sent)
+				s.events = append(s.events, event)
+				t.noteScanned(event.sent)
 				t.scans[kind].queued++
 			}
 		}
@@ -188,6 +189,9 @@ func (t *Topic) Scan(kind ScanKind, number int32, records []*kgo.Record) (jump b
 	}
 	return jump && s.position > records[len(records)-1].Offset+1
 }
+
+// noteScanned takes a timestamp. One from the future would keep an idle relay busy until then.
+func (t *Topic) noteScanned(ms int64) { t.newest = max(t.newest, min(ms, t.now)) }
 
 func (t *Topic) eventOf(record *kgo.Record, r *ParsedRecord) (idEvent, bool) {
 	if r.ID == nil || r.Copied || r.needsDefaultDelay() && !t.HasDefaultDelay {

@@ -99,6 +99,20 @@ func (b *planner) cancel(id []byte, origin, offset int64) bool {
 	return b.appendVoid(record, Provenance{Replaces: offset, Origin: origin}, Cancel, offset)
 }
 
+// replacesWhilePending reports that a record has superseded the last of its id, but that a
+// replay will not see that once it is settled: it will take it for a no-time dead letter.
+func (p *Partition) replacesWhilePending(r *ParsedRecord) bool {
+	return r.ID != nil && r.needsDefaultDelay() && p.topic.HasDefaultDelay
+}
+
+// cancelRecord appends a cancel that settles a record at an offset.
+func (b *planner) cancelRecord(r *ParsedRecord, offset int64) bool {
+	if b.p.replacesWhilePending(r) {
+		return b.cancel(r.ID, r.Origin+1, offset)
+	}
+	return b.cancel(nil, offset, offset)
+}
+
 // control appends a control record on the records up to an offset.
 func (b *planner) control(value []byte, need Reason, about int64) bool {
 	record := b.newRecord(1)

@@ -83,7 +83,11 @@ func (t *Topic) Resume(p *Partition, log LogState, role Role, now int64) (Resump
 		p.noteMissed(log.Start)
 		p.skipTo(log.Start)
 	}
-	if !p.Rescuing() {
+	switch {
+	case p.Rescuing():
+	case !how.Warm && epochEnd != NoOffset: // other commands may now lie where the checkpoint's did
+		p.lookAgain(min(log.End, epochEnd))
+	default:
 		p.lookAgain(log.End)
 	}
 

@@ -190,7 +190,11 @@ func (b *planner) copyOrReject(r *ParsedRecord, provenance Provenance, need Reas
 		return true
 	}
 	b.Writes = b.Writes[:mark]
-	return rejection.Reason == Invalid && b.deadLetter(r, Rejected, rejection.Detail)
+	if rejection.Reason == Invalid && b.deadLetter(r, Rejected, rejection.Detail) && (!b.p.replacesWhilePending(r) || b.cancelRecord(r, r.Offset)) {
+		return true
+	}
+	b.Writes = b.Writes[:mark]
+	return false
 }
 
 // write adds a write unless it is refused.

@@ -42,7 +42,7 @@ func (t *Topic) skipFor(kind ScanKind, tr *tracker) skip {
 	}
 	readSince := !slices.ContainsFunc(t.held, func(p *Partition) bool { return p.servedBy(kind) && p.barrier.latestHigh.tick < read.resumed.tick })
 	if readSince {
-		t.newest = max(t.newest, read.state.Ages.Newest)
+		t.noteScanned(read.state.Ages.Newest)
 	}
 	return read.skippable(t.scans[kind].fromMs, readSince)
 }
