@@ -203,7 +203,8 @@ func (e *Engine) forgetClocks() {
 		leaders[e.catalog.Leader(c.tp)] = leaders[e.catalog.Leader(c.tp)] || c.role == partition.Active
 	}
 	maps.DeleteFunc(e.clocks.brokers, func(broker int32, b *brokerClock) bool {
-		return !leaders[broker] && e.since(b.at) > clockRecheck && (e.skewOf(b).Abs() > clockSlack || e.holdsBack(b) || e.since(b.at) > clockLasts)
+		stale := e.since(b.at) > clockRecheck && (e.skewOf(b).Abs() > clockSlack || e.since(b.at) > clockLasts)
+		return !leaders[broker] && (stale || e.holdsBack(b))
 	})
 }
 

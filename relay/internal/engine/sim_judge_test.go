@@ -69,6 +69,9 @@ func (w *world) latestClock() int64 {
 	for _, r := range w.relays {
 		w.latest = max(w.latest, r.clock())
 	}
+	if w.intruder != nil {
+		w.latest = max(w.latest, w.intruder.clock())
+	}
 	return w.latest
 }
 

@@ -193,7 +193,7 @@ func (b *Batch) noteBackups() {
 // readBackup takes one that has been read, or that the lookout has seen.
 func (p *Partition) readBackup(backup Backup, r *ParsedRecord, committed bool) {
 	s := &p.state
-	if !backup.Mirrored && backup.Nonce == p.backups.nonce {
+	if !backup.Mirrored && p.AwaitsStamp() && backup.Nonce == p.backups.nonce { // an adoption's has none
 		p.backups.nonce, p.backups.stamp = 0, &Stamp{Ms: r.timestamp, ByBroker: r.batchStamped}
 	}
 	switch {
