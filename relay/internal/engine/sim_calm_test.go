@@ -156,6 +156,11 @@ func (w *world) recover() {
 	}
 	w.expectQuiet()
 	w.expectBackups()
+	if w.retains() && w.oneIn(4) {
+		w.pass(11 * 60_000) // longer than a reading of the brokers' clocks lasts
+		w.send(w.anyLog(), &order{id: "unknown", cancel: true})
+		w.awaitCheckpoints("after an idle spell", onlyDistantLeft)
+	}
 
 	if slices.ContainsFunc(w.orders, distant) {
 		w.pass(2 * yearMs)

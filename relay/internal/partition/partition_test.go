@@ -8,6 +8,7 @@ import (
 	"github.com/twmb/franz-go/pkg/kgo"
 
 	"example.com/kdelay/offsets"
+	"example.com/kdelay/relay/header"
 	"example.com/kdelay/relay/internal/partition"
 	"example.com/kdelay/wheel"
 	"example.com/kdelay/wheel/wheeltest"
@@ -134,4 +135,67 @@ func TestOverdueRecordsDoNotKeepOthersFromBeingCarried(t *testing.T) {
 		batch.Commit()
 	}
 	t.Error("two batches were all deliveries")
+}
+
+// tooLargeToCopy refuses every append that holds a record.
+type tooLargeToCopy struct{}
+
+func (tooLargeToCopy) Validate(kind partition.Kind, record *kgo.Record) *partition.Rejection {
+	if kind == partition.Append && string(record.Value) == "large" {
+		return &partition.Rejection{Reason: partition.Invalid, Detail: "it is too large"}
+	}
+	return nil
+}
+
+// served is a checkpoint of a group that has its claim.
+func served(controls offsets.Controls) offsets.Checkpoint {
+	return offsets.Checkpoint{Sequence: 1, Frontier: offsets.NoFrontier, Epoch: 1, Confirmed: true, Controls: controls}
+}
+
+// planAll returns a batch's writes, but for backups.
+func planAll(topic *partition.Topic, p *partition.Partition, now int64) []partition.Write {
+	position, _ := p.Position()
+	topic.EndOffset(topic.NewEndOffsetRequest(now), p.Number(), position)
+	topic.Advance(now)
+	batch := p.Plan(now, partition.Limit{Writes: 10, Bytes: 10_000, Deliveries: 10}, tooLargeToCopy{})
+	return slices.DeleteFunc(batch.Writes, func(w partition.Write) bool { return w.Reason == partition.BackUp })
+}
+
+func TestAPausedRecordThatCannotBeCarriedIsDeadLetteredBeforeRetentionTakesIt(t *testing.T) {
+	topic := newTopic(t, 1)
+	topic.RetentionMs = 100_000
+	p := resume(t, topic, 0, committed(served(offsets.Controls{PausedUntil: offsets.Indefinitely}), 1), partition.Active)
+	overdue := dueAt(0, 0, epochMs)
+	overdue.Value = []byte("large")
+	p.Ingest([]*kgo.Record{overdue}, epochMs)
+	if writes := planAll(topic, p, epochMs+60_000); len(writes) == 0 || writes[0].Reason != partition.Rejected {
+		t.Errorf("it writes %+v", writes)
+	}
+}
+
+func TestARecordThatCannotBeGivenItsDefaultDelayStillReplacesTheLastOfItsID(t *testing.T) {
+	topic := newTopic(t, 1)
+	topic.HasDefaultDelay = true
+	p := resume(t, topic, 0, committed(served(offsets.Controls{}), 2), partition.Active)
+	untimed := &kgo.Record{Offset: 1, Value: []byte("large"), Headers: []kgo.RecordHeader{header.ID("a")}}
+	p.Ingest([]*kgo.Record{stamped(dueAt(0, 0, 2*epochMs, header.ID("a")), 0), stamped(untimed, 0)}, epochMs)
+	writes, checkpoint := planAll(topic, p, epochMs), p.Checkpoint()
+	if len(writes) != 2 || writes[0].Reason != partition.Rejected {
+		t.Fatalf("it writes %+v", writes)
+	}
+	// Without this, a replay would take the record for one that replaced nothing.
+	writes[1].Record.Offset = 2
+	if cancel := partition.Parse(&checkpoint, writes[1].Record); !cancel.Cancel || string(cancel.ID) != "a" {
+		t.Errorf("its second write is %+v", cancel)
+	}
+}
+
+func TestAnAdoptionsBackupTellsNoTime(t *testing.T) {
+	p := resume(t, newTopic(t, 1), 0, committed(served(offsets.Controls{}), 0), partition.Active)
+	adoption := partition.Backup{Group: "group", Checkpoint: p.Checkpoint()}
+	adoption.Checkpoint.Epoch++
+	p.Ingest([]*kgo.Record{stamped(adoption.Record(delayTopic, 0), 0)}, epochMs)
+	if stamp := p.TakeStamp(); stamp != nil {
+		t.Errorf("it took %+v for the time of a backup of its own", stamp)
+	}
 }
