@@ -18,7 +18,7 @@ func (w *world) heal() {
 	for _, r := range w.relays {
 		r.land()
 		r.wake()
-		r.skewMs, r.diskBroken, r.disk.Capacity, r.wakeAt = 0, false, 0, w.now
+		r.skewMs, r.diskBroken, r.disk.Capacity, r.stalled, r.wakeAt = 0, false, 0, nil, w.now
 		r.refreshCatalog()
 	}
 	w.endLooseTransactions()

@@ -8,6 +8,7 @@ import (
 
 	"example.com/kdelay/relay/header"
 	"example.com/kdelay/relay/internal/engine"
+	"example.com/kdelay/relay/internal/partition"
 )
 
 // hardship is a fault that lasts, and what the relays must get done in spite of it.
@@ -27,6 +28,7 @@ var hardships = []hardship{
 	{"no dead letters", (*world).withoutDeadLetters},
 	{"reverted timestamps", (*world).withRevertedTimestamps},
 	{"failover", (*world).withAFailover},
+	{"lagging standby", (*world).withALaggingStandby},
 	{"stranger", (*world).withAStranger},
 	{"campaign", (*world).withACampaign},
 	{"deleted group", (*world).withTheGroupDeleted},
@@ -256,6 +258,38 @@ func (w *world) withRevertedTimestamps() {
 	w.send(here, again)
 	restart()
 	w.await("scheduled again after a cancel", func(o *order) bool { return o == again && o.concludedAt == 0 })
+}
+
+// withALaggingStandby has only the standbys find a cancel. They then learn from the owner's
+// commit that its record is gone, before they have read the copy that took its place.
+func (w *world) withALaggingStandby() {
+	if len(w.relays) < 2 || len(w.kafka.logs) < 2 || w.group.sticky || !w.retains() || !w.traffic.stamped || w.traffic.skewedBrokers {
+		return
+	}
+	owner, o := w.owner(0), &order{timing: header.Absolute, ms: w.now + 15_000, id: "lagging"}
+	stallOthers := func(purposes ...engine.Purpose) {
+		for _, r := range w.relays {
+			if r != owner {
+				r.stalled = purposes
+			}
+		}
+	}
+	w.send(w.kafka.logs[0], o)
+	w.runFor(1000, tickMs)
+	owner.stalled = []engine.Purpose{engine.IDScan, engine.Backfill}
+	w.send(w.kafka.logs[1], &order{id: o.id, cancel: true})
+	w.runFor(2000, tickMs)
+	stallOthers(engine.Ingest)
+	w.command(partition.Command{Action: partition.MoveBy, Ms: 1000, Conditions: []partition.Condition{{Field: partition.ByID, Value: o.id}}})
+	w.runFor(4000, tickMs)
+
+	stallOthers()
+	owner.land()
+	owner.member, owner.zombie = false, true
+	w.rebalance()
+	if w.runFor(10_000, tickMs); o.concludedAt != 0 {
+		w.failf("%v left, though a standby had found its cancel", o)
+	}
 }
 
 // withAFailover has a relay leave just before records with ids are due. Its standbys

@@ -29,8 +29,9 @@ type relay struct {
 	// lastStep is its clock as of the engine's last step.
 	lastStep   int64
 	disk       *wheeltest.Memory
-	diskBroken bool // no store can be opened on it
-	stranger   bool // its settings are not the group's
+	diskBroken bool             // no store can be opened on it
+	stranger   bool             // its settings are not the group's
+	stalled    []engine.Purpose // whose fetches bring nothing
 	membership
 
 	process
@@ -183,6 +184,9 @@ func (r *relay) openStore(discard error) engine.Event {
 	}
 	if discard != nil || r.disk.Failure != nil {
 		r.disk = &wheeltest.Memory{Stored: map[uint64][]byte{}, Capacity: r.disk.Capacity}
+	}
+	if discard != nil && w.calm && !w.retains() {
+		r.disk.Capacity = 0 // to starve twice would be an outage of half the retention
 	}
 	limits := wheel.Limits{
 		ChunkBytes: pick(w, 1, 300, 1000), GatherBytes: pick(w, 0, 1000, 1<<20), BacklogBytes: pick(w, 500, 8000),

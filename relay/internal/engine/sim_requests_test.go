@@ -194,7 +194,7 @@ func (r *relay) fetch(c *consumer) bool {
 	w := r.w
 	var all []kafka.Fetched
 	for _, at := range c.cursors {
-		if c.waiting || at.failed || w.conditions.deadBrokers[at.Partition] || !w.calm && w.oneIn(3) {
+		if c.waiting || at.failed || slices.Contains(r.stalled, c.id) || w.conditions.deadBrokers[at.Partition] || !w.calm && w.oneIn(3) {
 			continue
 		}
 		l, size := w.kafka.logs[at.Partition], math.MaxInt
