@@ -53,7 +53,7 @@ func Assign(subscriptions []Subscription, topics map[string]int32) map[string]As
 	}
 
 	partitions := newPartitions(topics, members, owners)
-	assignActives(partitions, owners)
+	assignActives(partitions, owners, standbys)
 	assignStandbys(partitions, serving, standbys)
 	for len(others) > 0 {
 		first := others[0]
@@ -161,7 +161,7 @@ func newPartitions(topics map[string]int32, members, owners []*member) (partitio
 	return partitions
 }
 
-func assignActives(partitions []*partition, owners []*member) {
+func assignActives(partitions []*partition, owners []*member, standbys int) {
 	layout := newLayout(owners)
 	replicas := make([]*replica, len(partitions))
 	for i, p := range partitions {
@@ -189,6 +189,9 @@ func assignActives(partitions []*partition, owners []*member) {
 	}
 	loads := maps.Clone(layout.loads)
 	layout.balance(append(orphans, owned...))
+	if len(owners) <= 1+standbys { // or a swap could have others make new standbys
+		layout.spreadTopics(append(orphans, owned...))
+	}
 	for _, r := range replicas {
 		r.home = r.on
 	}
@@ -217,16 +220,25 @@ func assignActives(partitions []*partition, owners []*member) {
 func assignStandbys(partitions []*partition, members []*member, standbys int) {
 	layout := newLayout(members)
 	layout.limited = true
-	var replicas []*replica
+	var replicas, wanted []*replica
 	for _, p := range partitions {
 		siblings := &[]*member{p.home}
 		for range min(standbys, len(members)-1) {
-			if r := (&replica{partition: p, siblings: siblings}); layout.place(r) {
+			wanted = append(wanted, &replica{partition: p, siblings: siblings})
+		}
+	}
+	// Balancing can make room on a member whose disk was full.
+	for before := -1; len(replicas) > before; {
+		before = len(replicas)
+		for _, r := range wanted {
+			if r.on == nil && layout.place(r) {
 				replicas = append(replicas, r)
 			}
 		}
+		if len(replicas) > before {
+			layout.balance(replicas)
+		}
 	}
-	layout.balance(replicas)
 	for _, r := range replicas {
 		r.on.addStandby(r.partition)
 	}

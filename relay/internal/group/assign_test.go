@@ -77,6 +77,21 @@ func TestATopicThatCatchesUpFirstDoesNotBecomeAMembersWholeShare(t *testing.T) {
 	}
 }
 
+func TestMembersThatEachHaveAWholeTopicSwapHalves(t *testing.T) {
+	g := newTestGroup(t, 1, 4, 4)
+	g.add("ab", oldSettings)
+	for i, topic := range []string{"t", "u"} {
+		g.relays[i].copies = map[catalog.TopicPartition]Progress{}
+		for number := range int32(4) {
+			g.relays[i].copies[catalog.TopicPartition{Topic: topic, Partition: number}] = CaughtUp
+		}
+	}
+	g.settle()
+	if owned := catalog.ByTopic(g.relays[0].assignment.Active); len(owned["t"]) != 2 || len(owned["u"]) != 2 {
+		g.failf("a owns %v", owned)
+	}
+}
+
 func TestWithoutStandbysAPartitionStillWarmsUpBeforeItMoves(t *testing.T) {
 	g := newTestGroup(t, 0, 4)
 	g.add("a", oldSettings)

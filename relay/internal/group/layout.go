@@ -121,6 +121,34 @@ func (l *layout) balance(replicas []*replica) {
 	}
 }
 
+// spreadTopics has pairs of members swap replicas, where that spreads a topic better and
+// both have caught up on what they get. Otherwise a busy topic could stay on one member.
+func (l *layout) spreadTopics(replicas []*replica) {
+	// excess returns how many more of a replica's topic its member has than another that could take it.
+	excess := func(r *replica, to *member) int {
+		if to.progress(r.partition) < CaughtUp || !l.fits(r, to) {
+			return 0
+		}
+		return l.byTopic[topicLoad{r.on, r.Topic}] - l.byTopic[topicLoad{to, r.Topic}]
+	}
+	for swapped := true; swapped; {
+		swapped = false
+		for _, r := range replicas {
+			for _, to := range l.members {
+				if excess(r, to) < 2 {
+					continue
+				}
+				from := r.on
+				if at := slices.IndexFunc(replicas, func(other *replica) bool { return other.on == to && excess(other, from) > 0 }); at >= 0 {
+					l.put(replicas[at], from)
+					l.put(r, to)
+					swapped = true
+				}
+			}
+		}
+	}
+}
+
 func (l *layout) uneven(from, to *member) bool { return l.loads[from] > l.loads[to]+1 }
 
 // shift makes one member's load less and another's more, if that evens them, and
