@@ -39,7 +39,7 @@ func newIncident(t *testing.T, rate float64, settings ...string) *incident {
 	}
 	in.relays, in.target = []*harness.Relay{w.startRelay(flags...), w.startRelay(flags...)}, w.watch(in.mail.target)
 	w.awaitShares(in.mail, incidentPartitions/2, in.relays...)
-	in.witness = w.route("witness", 1) // a larger or an earlier one could leave each relay with one topic
+	in.witness = w.route("witness", 1)
 	return in
 }
 

@@ -1,7 +1,9 @@
 package e2e_test
 
 import (
+	"errors"
 	"fmt"
+	"math"
 	"slices"
 	"testing"
 	"time"
@@ -36,7 +38,18 @@ func TestARollingUpgradeFromTheFirstReleaseLosesDoublesAndRevivesNothing(t *test
 		relays[i].Binary = released
 		w.start(relays[i])
 	}
-	w.awaitShares(orders, partitions/2, relays...)
+	const all = 5*partitions + 2*2 // the rule book has two topics
+	// The first release's assignor balances all topics together, and not each.
+	awaitBalance := func() {
+		w.eventually(func() error {
+			first, second := w.metric(relays[0], "kdelay_owned_partitions"), w.metric(relays[1], "kdelay_owned_partitions")
+			if first+second != all || math.Abs(first-second) > 1 {
+				return fmt.Errorf("the relays own %v and %v of %v partitions", first, second, all)
+			}
+			return errors.Join(relays[0].WaitReady(w.ctx()), relays[1].WaitReady(w.ctx()))
+		})
+	}
+	awaitBalance()
 
 	ledger, jobsBook, backlogBook := w.ledger(orders), w.book(jobs), w.book(backlog)
 	w.sendLoad(ledger, each, month, 2*month)
@@ -68,7 +81,7 @@ func TestARollingUpgradeFromTheFirstReleaseLosesDoublesAndRevivesNothing(t *test
 	var bad []string
 	// work gives each mix of releases some of everything, and leaves some of it under way.
 	work := func(stage int) {
-		w.awaitShares(orders, partitions/2, relays...)
+		awaitBalance()
 		traffic.awaitFlow()
 		cancelTimeouts(stage)
 		for partition := range int32(partitions) {
