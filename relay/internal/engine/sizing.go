@@ -51,11 +51,11 @@ func (s *Settings) firstTransactionBytes() int { return max(s.MaxTransactionByte
 // by as much as was over. So a transaction is also kept to a part of what the last
 // window took. Under any quota that allowed as much, that part fits the timeout.
 func (e *Engine) transactionBytes(l *lane) int {
-	first, parts := e.settings.firstTransactionBytes(), time.Duration(4)
+	first, parts := e.settings.firstTransactionBytes(), 4.0
 	if e.isRemote() && e.scheduler.throttled == 0 {
 		first, parts = 8*first, 3 // each step of growing costs round trips
 	}
-	share := float64(min(e.settings.TransactionTimeout, quotaWindow)) / float64(parts*quotaWindow)
+	share := float64(min(e.settings.TransactionTimeout, quotaWindow)) / float64(quotaWindow) / parts
 	proven := int(float64(e.scheduler.window.bytes(e.now.Uptime)) * share)
 	if !l.measured {
 		l.limitBytes = max(l.limitBytes, first)
