@@ -16,9 +16,10 @@ import (
 // batchOverhead is the size of a record batch with no records.
 const batchOverhead = 61
 
-// requestBytes is worth a request of its own, which the broker can work on while
-// the next is made. Much larger ones cost more by the byte, as they fit no cache.
-const requestBytes = 1 << 20
+// smallRequestBytes is worth a request of its own, which the broker can work on while the
+// next is made. Larger ones cost more by the byte: they fit no cache, and the client
+// grows its buffer for them step by step.
+const smallRequestBytes = 768 << 10
 
 // Produced is how one partition took a transaction's records.
 type Produced struct {
@@ -81,8 +82,8 @@ type sender struct {
 	// It gives up at the deadline, or after stall with no acknowledgement or quota.
 	deadline time.Time
 	stall    time.Duration
-	// remote means that requests should be few, since a connection has only five under way.
-	remote bool
+	// requestBytes is how much it adds before it has the client send.
+	requestBytes int
 
 	partitions  map[catalog.TopicPartition]*partitionSender
 	waiting     [][]partition.Write // for the next flush, each in its order
@@ -98,8 +99,11 @@ func (s *sender) send(parts []Part) (produced []Produced, failed bool) {
 	for len(s.waiting) > 0 && !failed {
 		waiting := s.waiting
 		s.waiting, s.unsentBytes = nil, 0
-		for _, writes := range waiting {
-			s.add(writes)
+		for i, writes := range waiting {
+			if s.add(writes); s.unsentBytes >= s.requestBytes {
+				s.waiting = append(s.waiting, waiting[i+1:]...)
+				break
+			}
 		}
 		var lasts []*kgo.Record
 		for _, to := range s.partitions {
@@ -151,13 +155,6 @@ func (s *sender) add(writes []partition.Write) {
 		to.sent.Add(1)
 		s.unsentBytes += size
 		s.client.Produce(context.Background(), record, to.promise)
-	}
-	// Without a transaction, records taken after a refusal would overtake those refused.
-	if s.unsentBytes >= requestBytes && s.session != nil && !s.remote {
-		over, cancel := context.WithCancel(context.Background())
-		cancel()
-		_ = s.client.Flush(over) // this only starts the sending; the promises learn the outcome
-		s.unsentBytes = 0
 	}
 }
 

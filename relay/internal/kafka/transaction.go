@@ -3,6 +3,7 @@ package kafka
 import (
 	"context"
 	"errors"
+	"math"
 	"time"
 
 	"github.com/twmb/franz-go/pkg/kgo"
@@ -78,7 +79,12 @@ func (ps *Producers) run(p *producer, t *Transaction) Outcome {
 	began := time.Now()
 	s := sender{
 		producer: p, topics: t.Catalog, partitions: map[catalog.TopicPartition]*partitionSender{},
-		began: began, deadline: began.Add(ps.TransactionTimeout), stall: t.Stall, remote: t.RoundTrip > 0,
+		began: began, deadline: began.Add(ps.TransactionTimeout), stall: t.Stall, requestBytes: math.MaxInt,
+	}
+	// Over a network requests should be few, since a connection has only five under way. Without
+	// a transaction each must be acknowledged first, or records could overtake those refused.
+	if t.RoundTrip == 0 && p.session != nil {
+		s.requestBytes = smallRequestBytes
 	}
 	if p.session == nil {
 		// To give up would write the records twice, and nothing else sets a limit.
