@@ -250,7 +250,7 @@ func (k *backlog) restart(ctx context.Context, t *trial) error {
 // one, would show in the broker's own log of them.
 func (k *backlog) idle(ctx context.Context, t *trial) error {
 	const (
-		settle         = 2 * time.Second
+		settle         = 6 * time.Second // for the backup of the last delivery, and its checkpoint
 		transactionLog = "__transaction_state"
 	)
 	if err := sleep(ctx, settle); err != nil {

@@ -34,6 +34,9 @@ func panels(s sizes) []panel {
 		}},
 		{"Drain of " + grouped(float64(s.Peak)) + " records due at once", "higher", throughput, []row{
 			{"kdelay", "drain", false},
+			{"kdelay, with ids", "drain-ids", false},
+			{"kdelay, 10 ms from Kafka", "drain-10ms", false},
+			{"kdelay, 50 ms from Kafka", "drain-50ms", false},
 			{"Redis sorted set", "redis-drain", true},
 		}},
 		{"Reading and indexing " + grouped(float64(s.Backlog)) + " records", "higher", throughput, []row{
