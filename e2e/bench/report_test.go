@@ -232,7 +232,7 @@ func TestChartIsDrawnToScaleFromTheJSON(t *testing.T) {
 	for _, rect := range parsed.Rects {
 		widths = append(widths, rect.Width)
 	}
-	if want := strings.Fields("100% 400.0 266.7 400.0 266.7 400.0 400.0 280.0 140.0 200.0 400.0"); !slices.Equal(widths, want) {
+	if want := strings.Fields("100% 400.0 266.7 400.0 266.7 400.0 360.0 340.0 200.0 400.0 280.0 140.0 200.0 400.0"); !slices.Equal(widths, want) {
 		t.Errorf("the widths are %v, want %v", widths, want)
 	}
 	_, err = draw(&report{})
