@@ -54,8 +54,11 @@ func newDriver(r *Relay) (d *driver, err error) {
 	}
 	d.ctx, d.stop = context.WithCancel(context.Background())
 	d.store = storeOpener{dir: r.dir, group: c.Group, post: d.post}
+	// Connections outlast a lull, though not the brokers' ten minutes: to open those of one
+	// delivery takes a dozen round trips with TLS and SASL.
+	defaults := []kgo.Opt{kgo.ClientID("kdelay"), kgo.ConnIdleTimeout(4 * time.Minute)}
 	// A retriable error waits for new metadata, by default for five seconds.
-	common := slices.Concat([]kgo.Opt{kgo.ClientID("kdelay")}, c.Client, []kgo.Opt{kgo.MetadataMinAge(100 * time.Millisecond), kgo.DisableClientMetrics()})
+	common := slices.Concat(defaults, c.Client, []kgo.Opt{kgo.MetadataMinAge(100 * time.Millisecond), kgo.DisableClientMetrics()})
 	if c.Logger.Enabled(d.ctx, slog.LevelDebug) {
 		common = append(common, kgo.WithLogger(kslog.New(c.Logger)))
 	}

@@ -89,7 +89,7 @@ func (e *Engine) requestEndOffsets() {
 func (e *Engine) isRemote() bool { return e.roundTrip >= 4*time.Millisecond }
 
 // overlapping is about how many requests are sent in the time of a long round trip.
-const overlapping = 4
+const overlapping = 6
 
 func (e *Engine) mayAsk(line barrierLine) bool {
 	return len(e.barriers[line]) == 0 || e.isRemote() && len(e.barriers[line]) < 2*overlapping

@@ -41,9 +41,9 @@ func (e *Engine) producerOpened(err error) {
 
 // transactionEnded gives a transaction's outcome to its partitions, and learns from it.
 func (e *Engine) transactionEnded(t *Transact, outcome *kafka.Outcome) {
-	s, l := &e.scheduler, &e.scheduler.lanes[t.lane]
-	l.inFlight, l.partitions, s.lastEnded = l.inFlight-1, l.partitions-len(t.claims), e.now.Uptime
-	if !outcome.ProducerLost {
+	s := &e.scheduler
+	s.lanes[t.lane].count(t, -1)
+	if s.lastEnded = e.now.Uptime; !outcome.ProducerLost {
 		s.idleProducers++
 	}
 	e.assignLanes(t, outcome)

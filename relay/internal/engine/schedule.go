@@ -20,9 +20,23 @@ const (
 	slowLane
 )
 
-// perLane is how many transactions a lane may have in flight. With two, one is
+// perLane is how many transactions a lane has in flight as a rule. With two, one is
 // planned while the other is written.
 const perLane = kafka.ProducerCount / 2
+
+// room returns how many more transactions a lane may start for partitions with a backlog,
+// and for the others. Over a network a transaction mostly waits, so a peak in the fast lane
+// may use every producer but one, which is for whatever else comes due.
+func (e *Engine) room(id laneID) (backlogs, others int) {
+	l := &e.scheduler.lanes[id]
+	backlogs, others = perLane-l.inFlight, perLane-l.inFlight
+	if id == fastLane && e.isRemote() {
+		if backlogs = min(kafka.ProducerCount-1-l.full, e.scheduler.idleProducers); l.full > 0 {
+			others = 1 - (l.inFlight - l.full)
+		}
+	}
+	return max(backlogs, 0), max(others, 0)
+}
 
 const (
 	// A checkpoint with no records is refused if it follows a transaction closely.
@@ -94,7 +108,7 @@ func (e *Engine) schedule() (at time.Duration) {
 	var due [2][]*claim
 	var idle []*claim
 	wakeMs := int64(partition.Never)
-	checkpoints := e.now.Uptime >= s.checkpointAt && s.lanes[fastLane].inFlight < perLane
+	checkpoints := e.now.Uptime >= s.checkpointAt
 	for c := range e.claims() {
 		if !c.resumed || c.inFlight || c.role == partition.Standby {
 			continue
@@ -110,9 +124,9 @@ func (e *Engine) schedule() (at time.Duration) {
 	if len(due[slowLane]) == 0 || s.lanes[slowLane].inFlight == perLane || s.idleProducers == 1 && len(due[fastLane]) > 0 && s.lanes[slowLane].inFlight > 0 {
 		lane = fastLane
 	}
-	claims := due[lane]
+	claims, hasRoom := e.admit(lane, due[lane])
 	switch expected := e.barriersExpectedBy(s.lanes[fastLane].lastTook); {
-	case s.lanes[lane].inFlight == perLane:
+	case !hasRoom:
 		return e.uptimeAt(wakeMs)
 	case len(claims) > 0 && e.now.Uptime < expected:
 		return expected // what the answer clears should not miss this transaction
@@ -132,10 +146,22 @@ func (e *Engine) schedule() (at time.Duration) {
 	return e.uptimeAt(wakeMs)
 }
 
+// admit returns the due claims that a lane has room for, and whether it has any room for them.
+// The others may always join those with a backlog.
+func (e *Engine) admit(lane laneID, due []*claim) (admitted []*claim, hasRoom bool) {
+	backlogs, others := e.room(lane)
+	if backlogs == 0 {
+		due = slices.DeleteFunc(due, (*claim).hasBacklog)
+	}
+	return due, others > 0 || slices.ContainsFunc(due, (*claim).hasBacklog)
+}
+
+func (c *claim) hasBacklog() bool { return c.fills > 0 }
+
 // backUpEarly keeps a long commit interval from delaying backups, and so commands.
 func (e *Engine) backUpEarly() {
 	s := &e.scheduler
-	if s.intervalEnd-e.now.Uptime < Tick || s.lanes[fastLane].inFlight == perLane {
+	if _, room := e.room(fastLane); s.intervalEnd-e.now.Uptime < Tick || room == 0 {
 		return
 	}
 	var owing []*claim
@@ -185,17 +211,22 @@ func (e *Engine) transact(lane laneID, due, idle []*claim) (started bool) {
 		Transaction: kafka.Transaction{Generation: e.member.generation, Catalog: e.catalog, Stall: e.stallTimeout(lane)},
 		flight:      flight{lane: lane, store: e.store.open, began: e.now.Uptime},
 	}
-	writes, _ := e.largestTransaction()
-	bytes := e.transactionBytes(l)
 	if e.isRemote() {
 		t.RoundTrip = e.roundTrip
 	}
-	// In a peak, half of the partitions fill this transaction and leave the rest to the next.
+	// In a peak, some of the partitions fill this transaction and leave the rest to the next.
 	backlogs := 0
 	for _, c := range due {
 		backlogs += c.fills
 	}
-	sharers := len(due) - cmp.Or(backlogs, len(due))*(perLane-l.inFlight-1)/(perLane-l.inFlight)
+	room, roomForOthers := e.room(lane)
+	if backlogs == 0 {
+		backlogs, room = len(due), roomForOthers // a peak may be about to begin
+	}
+	starting := max(min(room, backlogs), 1)
+	sharers := len(due) - backlogs*(starting-1)/starting
+	writes, _ := e.largestTransaction()
+	bytes := e.transactionBytes(l, starting)
 	rateSharers := map[*topic]int{}
 	for _, c := range due {
 		if c.topic.rate != nil {
@@ -229,7 +260,8 @@ func (e *Engine) transact(lane laneID, due, idle []*claim) (started bool) {
 	for _, c := range t.claims {
 		c.inFlight, s.inFlight[c.tp] = true, true
 	}
-	s.idleProducers, l.inFlight, l.partitions = s.idleProducers-1, l.inFlight+1, l.partitions+len(t.claims)
+	s.idleProducers--
+	l.count(t, 1)
 	if !t.full && lane == fastLane {
 		// Records come due as a millisecond starts, so the interval ends there too.
 		s.intervalEnd = e.now.Uptime + e.settings.CommitInterval - time.Duration(e.now.Wall.Nanosecond())%time.Millisecond

@@ -9,10 +9,20 @@ import (
 
 // lane is the transactions of one kind of partition.
 type lane struct {
-	inFlight, partitions int
-	limitBytes           int
-	measured             bool // the limit has been lowered by how long a transaction took
-	lastTook             time.Duration
+	// Of the transactions in flight: how many, how many of those are full, and what they hold.
+	inFlight, full, partitions, bytes int
+
+	limitBytes int
+	measured   bool // the limit has been lowered by how long a transaction took
+	lastTook   time.Duration
+}
+
+// count takes a transaction that starts (1) or ends (-1).
+func (l *lane) count(t *Transact, sign int) {
+	l.inFlight, l.partitions, l.bytes = l.inFlight+sign, l.partitions+sign*len(t.claims), l.bytes+sign*t.bytes
+	if t.full {
+		l.full += sign
+	}
 }
 
 // slowAck is the time to acknowledge from which a partition goes in the slow lane,
@@ -45,22 +55,26 @@ func (e *Engine) stallTimeout(id laneID) time.Duration {
 // firstTransactionBytes is a size that needs no evidence of what Kafka can take.
 func (s *Settings) firstTransactionBytes() int { return max(s.MaxTransactionBytes/32, 1) }
 
-// transactionBytes returns the size of a lane's next transaction.
+// transactionBytes returns the size of a lane's next transaction, which is the first of
+// so many that are about to start.
 //
 // A quota gives no warning: it allows a burst of its whole window, and then delays
-// by as much as was over. So a transaction is also kept to a part of what the last
+// by as much as was over. So all that is in flight is also kept to a part of what the last
 // window took. Under any quota that allowed as much, that part fits the timeout.
-func (e *Engine) transactionBytes(l *lane) int {
-	first, parts := e.settings.firstTransactionBytes(), 4.0
+func (e *Engine) transactionBytes(l *lane, starting int) int {
+	least := e.settings.firstTransactionBytes()
+	unproven, share := 2*least, 1.0/2
 	if e.isRemote() && e.scheduler.throttled == 0 {
-		first, parts = 8*first, 3 // each step of growing costs round trips
+		unproven, share = 16*least, 2.0/3 // each step of growing costs round trips
+		if !l.measured {
+			l.limitBytes = max(l.limitBytes, unproven)
+		}
+	} else if !l.measured {
+		l.limitBytes = max(l.limitBytes, least)
 	}
-	share := float64(min(e.settings.TransactionTimeout, quotaWindow)) / float64(quotaWindow) / parts
+	share *= float64(min(e.settings.TransactionTimeout, quotaWindow)) / float64(quotaWindow)
 	proven := int(float64(e.scheduler.window.bytes(e.now.Uptime)) * share)
-	if !l.measured {
-		l.limitBytes = max(l.limitBytes, first)
-	}
-	return min(l.limitBytes, max(proven, first))
+	return min(l.limitBytes, max((max(proven, unproven)-l.bytes)/starting, least))
 }
 
 // resize sets a lane's limit by how long a transaction took to commit. Only the time

@@ -28,8 +28,10 @@ func (ps *Producers) commitEarly(p *producer, t *Transaction, deadline time.Time
 		cancel()
 		return func() bool { return false }
 	}
-	// Sent at the same moment, the two would collide in the transaction's coordinator.
-	time.AfterFunc(t.RoundTrip/5, func() {
+	// Sent at the same moment, the two would collide in the transaction's coordinator. That is
+	// done with the records sooner than their leader is.
+	const leastHeadStart = 2 * time.Millisecond
+	time.AfterFunc(min(max(p.firstAck-t.RoundTrip, leastHeadStart), t.RoundTrip/5), func() {
 		response, err := request.RequestWith(ctx, p.client)
 		if err == nil {
 			for _, topic := range response.Topics {

@@ -16,10 +16,13 @@ import (
 // batchOverhead is the size of a record batch with no records.
 const batchOverhead = 61
 
-// smallRequestBytes is worth a request of its own, which the broker can work on while the
-// next is made. Larger ones cost more by the byte: they fit no cache, and the client
-// grows its buffer for them step by step.
-const smallRequestBytes = 768 << 10
+// requestBytes returns what is worth a request of its own, which the broker can work on while
+// the next is made. Larger ones cost more by the byte: they fit no cache, and the client grows
+// its buffer for them step by step. But a connection takes only five in a round trip.
+func requestBytes(roundTrip time.Duration) int {
+	const least, perMillisecond = 768 << 10, 150 << 10
+	return max(least, perMillisecond*int(roundTrip.Milliseconds()))
+}
 
 // Produced is how one partition took a transaction's records.
 type Produced struct {

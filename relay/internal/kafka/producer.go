@@ -28,6 +28,8 @@ type producer struct {
 	epoch producerEpoch // as of its last transaction's end
 	// bumpsEpoch means that the end raised it, which shows the newer protocol of KIP-890.
 	bumpsEpoch bool
+	// firstAck is how long its last records took to be acknowledged.
+	firstAck time.Duration
 }
 
 type producerEpoch struct {

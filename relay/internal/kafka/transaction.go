@@ -1,9 +1,11 @@
 package kafka
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"math"
+	"slices"
 	"time"
 
 	"github.com/twmb/franz-go/pkg/kgo"
@@ -81,10 +83,10 @@ func (ps *Producers) run(p *producer, t *Transaction) Outcome {
 		producer: p, topics: t.Catalog, partitions: map[catalog.TopicPartition]*partitionSender{},
 		began: began, deadline: began.Add(ps.TransactionTimeout), stall: t.Stall, requestBytes: math.MaxInt,
 	}
-	// Over a network requests should be few, since a connection has only five under way. Without
-	// a transaction each must be acknowledged first, or records could overtake those refused.
-	if t.RoundTrip == 0 && p.session != nil {
-		s.requestBytes = smallRequestBytes
+	// Without a transaction each request must be acknowledged first, or records could
+	// overtake those refused. So there should then be as few as can be.
+	if p.session != nil {
+		s.requestBytes = requestBytes(t.RoundTrip)
 	}
 	if p.session == nil {
 		// To give up would write the records twice, and nothing else sets a limit.
@@ -109,6 +111,9 @@ func (ps *Producers) run(p *producer, t *Transaction) Outcome {
 			outcome.ProducerLost = err != nil
 		}
 		return outcome
+	}
+	if len(produced) > 0 {
+		p.firstAck = slices.MinFunc(produced, func(a, b Produced) int { return cmp.Compare(a.FirstAck, b.FirstAck) }).FirstAck
 	}
 	for i := range t.Parts {
 		for j := range t.Parts[i].Writes {
