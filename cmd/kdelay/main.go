@@ -16,7 +16,7 @@ import (
 func main() {
 	ctx, stop := signal.NotifyContext(context.Background(), os.Interrupt, syscall.SIGTERM)
 	context.AfterFunc(ctx, stop) // a second signal ends the process at once
-	keepHeadroom()
+	go keepHeadroom()
 	cli.FlagStringer = flagHelp(cli.FlagStringer)
 	err := rootCommand().Run(ctx, os.Args)
 	if err == nil {
