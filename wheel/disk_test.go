@@ -11,7 +11,9 @@ import (
 	"time"
 
 	"example.com/kdelay/wheel"
-	"example.com/kdelay/wheel/disk"
+		"example.com/kdelay/wheel/disk"
+	"example.com/kdelay/wheel/wheeltest"
+
 )
 
 func openDisk(t *testing.T, dir string) *disk.Disk {
@@ -114,5 +116,49 @@ func TestAStoreThatWasOpenWhenTheMachineStoppedIsNotTrusted(t *testing.T) {
 	}
 	if _, err := disk.Open(dir); !errors.Is(err, wheel.ErrDamaged) {
 		t.Errorf("opening it gave %v", err)
+	}
+}
+
+func TestABlobThatWasViewedReadsRightAfterItIsReplacedOrMoved(t *testing.T) {
+	const count, blobBytes, keptEvery = 200, 1 << 20, 20
+	backend := openDisk(t, t.TempDir())
+	defer closeDisk(t, backend)
+	var submitted uint64
+	apply := func(write *wheel.Write) {
+		backend.Submit(write)
+		submitted++
+		await(t, "the write applies", func() bool { applied, err := backend.Applied(); return applied == submitted || err != nil })
+	}
+		expect := func(id uint64, seed int64) {
+		t.Helper()
+		var got []byte
+		err := backend.View(id, func(value []byte) error {
+			if got = bytes.Clone(value); len(got) == 0 {
+				return wheel.ErrDamaged // as a store's checksum would find
+			}
+			return nil
+		})
+		if err != nil || !bytes.Equal(got, wheeltest.Noise(seed, blobBytes)) {
+			t.Fatalf("blob %d is not as it was last put; the error is %v", id, err)
+		}
+
+	}
+	put := func(id uint64, seed int64) {
+		t.Helper()
+		apply(&wheel.Write{Put: []wheel.Blob{{ID: id, Value: wheeltest.Noise(seed, blobBytes)}}})
+		expect(id, seed)
+	}
+
+	put(0, -1)
+	var dead []uint64
+	for id := range uint64(count) {
+		if put(id, int64(id)); id%keptEvery != 0 {
+			dead = append(dead, id)
+		}
+	}
+	apply(&wheel.Write{Delete: dead})
+	await(t, "collection has moved the rest", func() bool { return backend.Usage().Bytes < count*blobBytes/2 })
+	for id := uint64(0); id < count; id += keptEvery {
+		expect(id, int64(id))
 	}
 }

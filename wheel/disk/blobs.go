@@ -17,7 +17,9 @@ import (
 // pointers and stays tiny.
 type blobs struct {
 	database
-	extents      map[uint64]extent
+	locations locations
+	extents   map[uint64]extent
+
 	liveBytes    int64
 	deletedBytes int64 // since Badger last learned what is dead
 }
@@ -110,7 +112,11 @@ func (b *blobs) put(batch []wheel.Blob) error {
 		firsts = b.appendDeletions(firsts, blob.ID, len(pieces))
 		b.setExtent(blob.ID, extent{uint32(len(blob.Value)), uint8(len(pieces))})
 	}
-	return b.write(append(groups, firsts)...)
+	err := b.write(append(groups, firsts)...)
+	for _, blob := range batch {
+		b.locations.forget(blob.ID)
+	}
+	return err
 }
 
 // appendDeletions adds what deletes a blob's pieces from some number on.
@@ -130,13 +136,17 @@ func (b *blobs) remove(ids []uint64) error {
 		entries = b.appendDeletions(entries, id, 0)
 		b.setExtent(id, extent{})
 	}
-	return b.write(entries)
+	err := b.write(entries)
+	for _, id := range ids {
+		b.locations.forget(id)
+	}
+	return err
 }
 
 // prefetch maps a blob's pages, by summing them. Other damage than a fault is for its
 // reader to find.
 func (b *blobs) prefetch(id uint64) error {
-	err := b.view(id, func(value []byte) error {
+	err := b.view(id, b.firstPiece, func(value []byte) error {
 		crc32.ChecksumIEEE(value)
 		return nil
 	})
@@ -146,11 +156,17 @@ func (b *blobs) prefetch(id uint64) error {
 	return nil
 }
 
-func (b *blobs) view(id uint64, read func([]byte) error) (err error) {
+// firstPiece leaves its transaction open, for the item's sake. A managed one holds nothing back.
+func (b *blobs) firstPiece(id uint64) (*badger.Item, error) { return b.reader().Get(pieceKey(id, 0)) }
+
+// knownFirstPiece is for the store's goroutine alone, as an item cannot be shared.
+func (b *blobs) knownFirstPiece(id uint64) (*badger.Item, error) {
+	return b.locations.of(id, b.firstPiece)
+}
+
+func (b *blobs) view(id uint64, find func(id uint64) (*badger.Item, error), read func([]byte) error) (err error) {
 	defer catchPanics(&err)()
-	latest := b.reader()
-	defer latest.Discard()
-	first, err := latest.Get(pieceKey(id, 0))
+	first, err := find(id)
 	if err != nil {
 		return fmt.Errorf("%w: blob %d: %w", wheel.ErrDamaged, id, err)
 	}

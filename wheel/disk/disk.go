@@ -136,19 +136,21 @@ func (d *Disk) Room() int64 { return d.room.Load() }
 
 // View implements [wheel.Backend].
 func (d *Disk) View(id uint64, read func([]byte) error) error {
-	// Collection can move a value between finding and reading it, which Badger
-	// reports as an empty value. Damage stays when it is read again.
+	// Collection can have moved a value since it was found, which Badger reports as
+	// an empty value. Damage stays when it is found and read again.
 	var err error
 	for range 3 {
 		if failure := d.volume.err(); failure != nil {
 			return failure
 		}
-		if err = d.blobs.view(id, read); err == nil {
+		if err = d.blobs.view(id, d.blobs.knownFirstPiece, read); err == nil {
 			return nil
 		}
 		if errors.Is(err, errPanic) {
 			break // it may have left one of Badger's locks held
 		}
+		d.blobs.locations.forget(id)
+
 	}
 	return d.volume.fail(err)
 }
