@@ -14,20 +14,19 @@ import (
 // It polls. A cleanup would tell of a collection only after the sweep. A busy
 // process puts that off, while its heap grows by the percentage meant for a far smaller one.
 func keepHeadroom() {
+	const leastGoalBytes, smallestHeapBytes, leastPercent = 64 << 20, 4 << 20, 70
 	if os.Getenv("GOGC") != "" {
 		return
 	}
-	live, set := []metrics.Sample{{Name: "/gc/heap/live:bytes"}}, 0
-	for ; ; time.Sleep(50 * time.Millisecond) {
+	live := []metrics.Sample{{Name: "/gc/heap/live:bytes"}}
+	for set := 0; ; {
 		metrics.Read(live)
-		if percent := gcPercent(live[0].Value.Uint64()); percent != set {
+		percent := max(leastPercent, int(100*leastGoalBytes/max(live[0].Value.Uint64(), smallestHeapBytes))-100)
+		if percent != set {
 			debug.SetGCPercent(percent) // which stops the world
 			set = percent
 		}
+		// The higher the percentage, the more harm it does once it is out of date.
+		time.Sleep(500 * time.Millisecond * leastPercent / time.Duration(percent))
 	}
-}
-
-func gcPercent(liveBytes uint64) int {
-	const leastGoalBytes, smallestHeapBytes, leastPercent = 64 << 20, 4 << 20, 80
-	return max(leastPercent, int(100*leastGoalBytes/max(liveBytes, smallestHeapBytes))-100)
 }
