@@ -158,6 +158,16 @@ func (e *Engine) admit(lane laneID, due []*claim) (admitted []*claim, hasRoom bo
 
 func (c *claim) hasBacklog() bool { return c.fills > 0 }
 
+// inPeak reports that some partition has filled its part of a transaction, and may have more that is due.
+func (e *Engine) inPeak() bool {
+	for c := range e.claims() {
+		if c.hasBacklog() && c.resumed && c.lane() == fastLane && (c.inFlight || c.WakeAt(e.nowMs) <= e.nowMs) {
+			return true
+		}
+	}
+	return false
+}
+
 // backUpEarly keeps a long commit interval from delaying backups, and so commands.
 func (e *Engine) backUpEarly() {
 	s := &e.scheduler
@@ -262,7 +272,7 @@ func (e *Engine) transact(lane laneID, due, idle []*claim) (started bool) {
 	}
 	s.idleProducers--
 	l.count(t, 1)
-	if !t.full && lane == fastLane {
+		if lane == fastLane && !e.inPeak() {
 		// Records come due as a millisecond starts, so the interval ends there too.
 		s.intervalEnd = e.now.Uptime + e.settings.CommitInterval - time.Duration(e.now.Wall.Nanosecond())%time.Millisecond
 	}
