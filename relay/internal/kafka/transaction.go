@@ -84,8 +84,8 @@ func (ps *Producers) run(p *producer, t *Transaction) Outcome {
 		began: began, deadline: began.Add(ps.TransactionTimeout), stall: t.Stall, requestBytes: math.MaxInt,
 	}
 	// Without a transaction each request must be acknowledged first, or records could
-	// overtake those refused. So there should then be as few as can be.
-	if p.session != nil {
+	// overtake those refused. Over a network there should then be as few as can be.
+	if p.session != nil || t.RoundTrip == 0 {
 		s.requestBytes = requestBytes(t.RoundTrip)
 	}
 	if p.session == nil {
