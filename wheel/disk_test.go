@@ -11,9 +11,8 @@ import (
 	"time"
 
 	"example.com/kdelay/wheel"
-		"example.com/kdelay/wheel/disk"
+	"example.com/kdelay/wheel/disk"
 	"example.com/kdelay/wheel/wheeltest"
-
 )
 
 func openDisk(t *testing.T, dir string) *disk.Disk {
@@ -129,7 +128,7 @@ func TestABlobThatWasViewedReadsRightAfterItIsReplacedOrMoved(t *testing.T) {
 		submitted++
 		await(t, "the write applies", func() bool { applied, err := backend.Applied(); return applied == submitted || err != nil })
 	}
-		expect := func(id uint64, seed int64) {
+	expect := func(id uint64, seed int64) {
 		t.Helper()
 		var got []byte
 		err := backend.View(id, func(value []byte) error {

@@ -272,7 +272,7 @@ func (e *Engine) transact(lane laneID, due, idle []*claim) (started bool) {
 	}
 	s.idleProducers--
 	l.count(t, 1)
-		if lane == fastLane && !e.inPeak() {
+	if lane == fastLane && !e.inPeak() {
 		// Records come due as a millisecond starts, so the interval ends there too.
 		s.intervalEnd = e.now.Uptime + e.settings.CommitInterval - time.Duration(e.now.Wall.Nanosecond())%time.Millisecond
 	}
