@@ -140,7 +140,6 @@ func TestABlobThatWasViewedReadsRightAfterItIsReplacedOrMoved(t *testing.T) {
 		if err != nil || !bytes.Equal(got, wheeltest.Noise(seed, blobBytes)) {
 			t.Fatalf("blob %d is not as it was last put; the error is %v", id, err)
 		}
-
 	}
 	put := func(id uint64, seed int64) {
 		t.Helper()

@@ -150,7 +150,6 @@ func (d *Disk) View(id uint64, read func([]byte) error) error {
 			break // it may have left one of Badger's locks held
 		}
 		d.blobs.locations.forget(id)
-
 	}
 	return d.volume.fail(err)
 }

@@ -69,8 +69,6 @@ func (e *Engine) transactionBytes(l *lane, starting int) int {
 		if !l.measured {
 			l.limitBytes = max(l.limitBytes, unproven)
 		}
-	} else if !l.measured {
-		l.limitBytes = max(l.limitBytes, least)
 	}
 	share *= float64(min(e.settings.TransactionTimeout, quotaWindow)) / float64(quotaWindow)
 	proven := int(float64(e.scheduler.window.bytes(e.now.Uptime)) * share)
